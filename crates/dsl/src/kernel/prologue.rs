@@ -36,7 +36,7 @@ pub(super) fn around(body: impl Fn()) {
     call_back(body);
     role::finish(&state);
     if state.dependent_launch {
-        wait_for_earlier_kernels(start, line);
+        with(|builder| wait_for_earlier_kernels(builder.outermost(), start, false, line));
     }
     prefetch_tensor_maps();
 }
@@ -50,26 +50,64 @@ fn is_independent(instruction: &Instruction) -> bool {
     op.is_pure()
         || matches!(
             op,
-            Op::TensorPrefetch { .. } | Op::Im2colPrefetch { .. } | Op::Break
+            Op::TensorPrefetch { .. }
+                | Op::Im2colPrefetch { .. }
+                | Op::Break
+                | Op::Exit
+                | Op::Elect { .. }
+                | Op::Shuffle { .. }
+                | Op::SetMaxRegisters { .. }
         )
 }
 
-/// Puts the wait before the first statement from `start` on that needs it.
-fn wait_for_earlier_kernels(start: usize, location: Line) {
-    with(|builder| {
-        let statements = builder.outermost();
-        let independent = statements[start..].iter().take_while(|s| is_independent(s));
-        let at = start + independent.count();
-        let ops = [Op::GridDependencyWait, Op::LaunchDependents];
-        statements.splice(
-            at..at,
-            ops.map(|op| Instruction {
-                op,
-                guard: None,
-                location,
-            }),
-        );
-    });
+fn has_loop(block: &[Instruction]) -> bool {
+    block.iter().any(|Instruction { op, .. }| {
+        matches!(op, Op::Loop { .. }) || op.bodies().into_iter().any(has_loop)
+    })
+}
+
+/// Puts the wait before the first statement from `start` on that needs it, and tells whether every
+/// path then has one. It goes inside roles and their loops over tiles, so that a role has found its
+/// first tile by the time the earlier kernel ends.
+fn wait_for_earlier_kernels(
+    block: &mut Vec<Instruction>,
+    start: usize,
+    is_in_loop: bool,
+    location: Line,
+) -> bool {
+    for at in start..block.len() {
+        if is_independent(&block[at]) {
+            continue;
+        }
+        let enters = block[at].op.bodies().into_iter().any(has_loop);
+        match &mut block[at].op {
+            Op::If {
+                then, otherwise, ..
+            } if enters => {
+                let waits = [then, otherwise]
+                    .map(|arm| wait_for_earlier_kernels(arm, 0, is_in_loop, location));
+                if waits == [true; 2] {
+                    return true;
+                }
+            }
+            // It may break before it waits.
+            Op::Loop { body } if enters && !is_in_loop => {
+                _ = wait_for_earlier_kernels(body, 0, true, location)
+            }
+            op => {
+                let replaced = usize::from(matches!(op, Op::GridDependencyWait));
+                let ops = [Op::GridDependencyWait, Op::LaunchDependents];
+                let wait = ops.map(|op| Instruction {
+                    op,
+                    guard: None,
+                    location,
+                });
+                block.splice(at..at + replaced, wait);
+                return true;
+            }
+        }
+    }
+    false
 }
 
 /// The maps are known only after the body, so this goes in front of it and shares no value with it.

@@ -155,6 +155,12 @@ impl Ring {
         }
     }
 
+    /// Whether the proxy fence between the consumers' loads and TMA's next write is the producer's.
+    /// A lone thread has time for it, but its fence covers only its own CTA's shared memory.
+    fn producer_fences(&self) -> bool {
+        self.producer.threads() == 1 && self.sharers() == 1
+    }
+
     /// Where tensor memory changes hands, the tensor core must not pass the mbarrier.
     fn fence_tensor_core(&self, side: usize, fence: Action) {
         if self.has_tmem || self.tensor_core[side] {
@@ -364,6 +370,9 @@ impl Pipeline {
         let ring = Ring::of(self.index);
         ring.empty(index).wait_in_block(phase);
         ring.fence_tensor_core(0, Action::FenceAfter);
+        if ring.producer_fences() {
+            self.fence_between(&[Use::Load], Use::AsyncWrite);
+        }
         let scope = with(|builder| builder.scope());
         if self
             .replace_open(Some(Open {
@@ -484,7 +493,11 @@ impl Pipeline {
         let one_thread = self.enter(1);
         let (ring, blocks) = (Ring::of(self.index), cluster_blocks());
         let empty = ring.empty(self.cursors().released.step(self.stages).0);
-        self.fence_between(&[Use::Load, Use::Store], Use::AsyncWrite);
+        let ordinary: &[_] = match ring.producer_fences() {
+            true => &[Use::Store],
+            false => &[Use::Load, Use::Store],
+        };
+        self.fence_between(ordinary, Use::AsyncWrite);
         if !ring.tensor_core[1] {
             ring.fence_tensor_core(1, Action::FenceBefore);
         }

@@ -21,12 +21,20 @@ fn running() -> Part {
     slot(|roles: &mut Progress| roles.current).unwrap_or(Part::Cta)
 }
 
+/// The next kernel waits only for this one, which must wait for those before it even if it had no work.
+fn outlast_earlier_kernels() {
+    if planned(|state| state.dependent_launch) {
+        emit(Op::GridDependencyWait);
+    }
+}
+
 /// At the end of a body: refuses a role that was declared and never ran.
 pub(crate) fn finish(state: &State) {
     let finished = slot(|roles: &mut Progress| roles.finished.clone());
     // A body with no role at all works on single instructions.
     if finished.is_empty() {
         run_exit_actions();
+        outlast_earlier_kernels();
         return super::tmem::free(true);
     }
     for (part, _) in state.parts() {
@@ -162,6 +170,9 @@ impl Role {
                 }
                 end if end < warps.end => when(warp_index().lt(end), working),
                 _ => working(),
+            }
+            if warps.start == 0 {
+                outlast_earlier_kernels();
             }
             super::tmem::free(warps.start == 0);
             emit(Op::Exit);
