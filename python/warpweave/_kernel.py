@@ -46,7 +46,7 @@ class Kernel:
             Fault: if the simulator finds a race, a hang or a stray access.
         """
         first = arguments.get(self._first)
-        if not hasattr(first, "grad_fn"):  # `is_torch`, without its frame
+        if not hasattr(type(first), "grad_fn"):  # `is_torch`, with no call
             return self._kernel.launch(framework_of(first), native_arguments(arguments))
         pytorch = warpweave._torch
         if not pytorch.is_compiling() and self._kernel.launch_directly(

@@ -15,7 +15,7 @@ pub(crate) const fn rms_norm(p: Plan, width: usize) -> Kernel<impl Body> {
     let shape = [1, width.next_multiple_of(8 * THREADS)];
     let row = p.coalesced(BF16, p.threads(THREADS), shape, 1);
     let sum = p.reduction(row.of(F32), 1);
-    let tiles = p.persistent(y, shape);
+    let tiles = p.grid(y, shape);
 
     p.body(move || {
         let weights = weight.per_column((0, 0), row);
