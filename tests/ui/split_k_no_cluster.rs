@@ -13,7 +13,7 @@ const fn kernel(p: Plan) -> Kernel<impl Body> {
         split.run(|work| {
             let part = Var::new(sum.filled(0.0));
             for_range(work.steps, |_| part.set(x.load(work.tile, sum)));
-            split.reduce(&part, |whole| y.store(work.tile, whole));
+            split.reduce(work, &part, |sum, tile| y.store(tile, sum));
         })
     })
 }

@@ -17,6 +17,12 @@ const NEAR_BEST: f64 = 0.08;
 const FORGIVEN: f64 = 0.85;
 /// Past this error in log time, the loss grows linearly.
 const OUTLIER: f64 = 0.04;
+/// The weight of a problem's regret beside its errors.
+const REGRET: f64 = 1.5;
+/// Estimates this close, in log time, are about equally likely to be chosen.
+const TIED: f64 = 0.015;
+/// A greater regret counts as this, since it may be that of a disturbed timing.
+const LOST: f64 = 0.25;
 
 /// The rates, each as the logarithm of its ratio to its prior.
 fn rates(logs: &[f64]) -> Rates {
@@ -31,7 +37,7 @@ fn rates(logs: &[f64]) -> Rates {
 fn firmness(name: &str) -> f64 {
     match name {
         "memory_efficiency" | "wgmma" => 2.0,
-        _ => 0.003,
+        _ => 0.03,
     }
 }
 
@@ -53,6 +59,19 @@ fn errors(timed: &Timed, weights: &[f64], rates: &Rates) -> Vec<f64> {
         .collect();
     let mean = dot(&errors, weights) / weights.iter().sum::<f64>();
     errors.iter().map(|error| error - FORGIVEN * mean).collect()
+}
+
+/// The log of the regret that is to be expected if estimates this close were tied.
+fn soft_regret(timed: &Timed, rates: &Rates) -> f64 {
+    let (estimates, best) = (timed.estimates(rates), timed.best());
+    let least = estimates.iter().copied().fold(f64::INFINITY, f64::min);
+    let odds = |estimate: &f64| (estimate / least).powf(-1.0 / TIED);
+    let odds: Vec<_> = estimates.iter().map(odds).collect();
+    let regrets = timed
+        .kernels
+        .iter()
+        .map(|kernel| (kernel.1 / best).ln().min(LOST));
+    dot(&regrets.collect::<Vec<_>>(), &odds) / odds.iter().sum::<f64>()
 }
 
 fn dot(one: &[f64], other: &[f64]) -> f64 {
@@ -93,7 +112,14 @@ fn improve(problems: &[Timed], firmness: &[f64], logs: &mut Vec<f64>, damping: &
     let residuals = |logs: &[f64]| -> Vec<f64> {
         let timed = errors_at(logs).into_iter().zip(&scales).map(|(x, y)| x * y);
         let held = logs.iter().zip(firmness).map(|(x, y)| x * y.sqrt());
-        timed.chain(held).collect()
+        let rates = rates(logs);
+        let regrets = problems
+            .par_iter()
+            .map(|timed| REGRET * soft_regret(timed, &rates));
+        timed
+            .chain(held)
+            .chain(regrets.collect::<Vec<_>>())
+            .collect()
     };
     let now = residuals(logs);
     let slope = |rate: usize| -> Vec<f64> {

@@ -24,14 +24,13 @@ fn row_sums(is_stream_k: bool) -> Kernel<impl Body> {
             }))
         };
         // The sum is finished, so another reduction must leave it alone.
-        let finish = |work: Work| {
-            move |sum: Fragment<f32>| y.store(work.tile, sum.reduce_like(row, 1, |a, b| a + b))
-        };
+        let finish =
+            |sum: Fragment<f32>, tile: Tile| y.store(tile, sum.reduce_like(row, 1, |a, b| a + b));
         if let Some(stream) = stream {
-            stream.for_each(|work| stream.reduce(work, &part(work), finish(work)));
+            stream.for_each(|work| stream.reduce(work, &part(work), |sum| finish(sum, work.tile)));
         }
         if let Some(split) = split {
-            split.run(|work| split.reduce(&part(work), finish(work)));
+            split.run(|work| split.reduce(work, &part(work), finish));
         }
     })
 }
@@ -62,7 +61,7 @@ fn split_k_says_what_to_change() {
         p.body(|| ())
     };
     let (f32, f16) = (F32.element(), F16.element());
-    refused(kernel(f32, [128, 128], false), "over fewer than 8 CTAs");
+    refused(kernel(f32, [256, 256], false), "over fewer than 8 CTAs");
     refused(kernel(f16, [1, 256], false), "each thread has 1 of f16");
     refused(kernel(f32, [1, 256], true), "8 teams have one each");
 }

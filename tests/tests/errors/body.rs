@@ -319,8 +319,9 @@ fn split(via: Via, sums: usize) -> Outcome {
     p.copy_via(via, x, tile);
     let values = p.coalesced(F32, threads, [32, 64], 1);
     let split = p.split_k(p.persistent(x, [32, 64]), x.extent(1), 64, values);
-    let reduce = |_| split.reduce(&Var::new(values.filled(1.0)), |_| ());
-    p.body(|| split.run(|_| (0..sums).for_each(reduce))).build()
+    let reduce = |work| split.reduce(work, &Var::new(values.filled(1.0)), |_, _| ());
+    p.body(|| split.run(|work| (0..sums).for_each(|_| reduce(work))))
+        .build()
 }
 
 #[test]

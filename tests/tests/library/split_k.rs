@@ -81,10 +81,10 @@ fn they_assemble_cleanly() {
 
 #[test]
 fn it_is_a_candidate_and_needs_no_workspace() {
-    let (gemm, problem) = (simulated(Sm90a), Problem::new([16, 2048, 8192], BF16, BF16));
+    let (gemm, problem) = (simulated(Sm90a), Problem::new([16, 1024, 2048], BF16, BF16));
     let mut likeliest = gemm.candidates(&problem).unwrap().take(12);
-    let twin = likeliest.find(|choice| choice.description.split == Split::Cluster);
-    let plan = gemm.plan_with(&problem, twin.unwrap()).unwrap();
+    let split = likeliest.find(|choice| choice.description.split == Split::Cluster);
+    let plan = gemm.plan_with(&problem, split.unwrap()).unwrap();
     assert_eq!(plan.workspace_bytes(), 0);
 
     let listed = Catalogue::matching("sm90a_bf16_*_tnt_64x64x64_4x1_*_splitk").unwrap();
@@ -101,7 +101,7 @@ fn what_cannot_be_split_so_is_refused() {
         (|kernel| kernel.target = Sm80, "sm_90"),
         (|kernel| kernel.grouping = Some(Grouping::M), "groups"),
         (
-            |kernel| (kernel.tile, kernel.cluster) = ([128, 256, 64], [2, 1]),
+            |kernel| (kernel.tile, kernel.cluster) = ([256, 192, 64], [7, 1]),
             "shared memory",
         ),
     ];

@@ -294,7 +294,7 @@ impl State {
         });
         let help = match fit {
             0 if parts > 2 => format_message!(
-                "use smaller tiles, or split K over fewer than {parts} CTAs: all but one send a tile"
+                "use smaller tiles, or split K over fewer than {parts} CTAs: each receives from all others"
             ),
             0 => format_message!("use smaller tiles"),
             _ => format_message!(

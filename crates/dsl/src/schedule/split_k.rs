@@ -1,21 +1,22 @@
 //! Splits each tile along K over the CTAs of a cluster.
 //!
-//! The others send their sums from registers into the first CTA's shared memory, which adds them in
-//! the order of their ranks. So it needs no workspace, and has the same bits on every run.
+//! The sums are reduce-scattered: each CTA owns a share of the tile, gets the others' parts of it in
+//! its shared memory, and adds them in a fixed order. So it needs no workspace, the epilogue is shared
+//! out too, and the result has the same bits on every run.
 
 use std::collections::HashSet;
 
 use warpweave_layout::layout;
 
 use super::stream_k::check_accumulator;
-use super::{Tiles, Work};
+use super::{Tile, Tiles, Work};
 use crate::format_message;
 use crate::launch::Expr;
 use crate::plan::{Dim, PARTIAL_SUMS, Plan, planned};
 use crate::sync::Mbarriers;
-use crate::tensor::{Fragment, Registers, Shared};
+use crate::tensor::{Fragment, Place, Registers, Shared, TvLayout, coverage};
 use crate::trace::builder::{call_back, fail, mark, slot};
-use crate::trace::{Var, branch, cluster_index, cluster_rank, require};
+use crate::trace::{Var, branch, cluster_index, cluster_rank, require, when};
 
 /// A scheduler that gives each cluster one tile, and each of its CTAs a part of K, with partial sums
 /// of type `C`.
@@ -25,7 +26,8 @@ pub struct SplitK<C> {
     step: usize,
     parts: usize,
     acc: Registers<C>,
-    /// A stage for the sum of each CTA but the first.
+    share: Registers<C>,
+    /// A stage for each other CTA's part of this one's share.
     received: Shared<C>,
     landed: Mbarriers,
 }
@@ -36,10 +38,30 @@ crate::handle!(SplitK<C>);
 #[derive(Default)]
 struct Reduced(HashSet<usize>);
 
+/// The smallest of at most `parts` equal shares of `tv`, of which each thread holds whole words.
+const fn share(tv: TvLayout, bits: usize, parts: usize) -> TvLayout {
+    let ([rows, columns], mut owners) = (tv.shape, parts);
+    while owners > 1 {
+        let share = match (
+            tv.piece([rows / owners, columns]),
+            tv.piece([rows, columns / owners]),
+        ) {
+            (_, Some(share)) if columns.is_multiple_of(owners) => Some(share),
+            (Some(share), _) if rows.is_multiple_of(owners) => Some(share),
+            _ => None,
+        };
+        match share {
+            Some(share) if (share.values() * bits).is_multiple_of(32) => return share,
+            _ => owners -= 1,
+        }
+    }
+    tv
+}
+
 impl Plan {
     /// Launches a [cluster](Plan::cluster) for each of `tiles`, whose CTAs share out `depth` in steps
     /// of `step`. `acc` is the accumulator whose parts [`SplitK::reduce`] adds. Shared memory holds
-    /// one for each CTA but the first.
+    /// a [share](SplitK::share) of it for each other CTA.
     #[track_caller]
     pub const fn split_k<C>(
         &self,
@@ -72,9 +94,10 @@ impl Plan {
                  help: add in a wider type, such as `acc.of(F32)`"
             ));
         }
+        let share = share(tv, element.bits() as usize, parts);
         let (stages, elements) = (
             if parts > 1 { parts - 1 } else { 1 },
-            tv.values() * tv.role().threads(),
+            share.values() * tv.role().threads(),
         );
         SplitK {
             tiles: Tiles {
@@ -86,6 +109,7 @@ impl Plan {
             step,
             parts,
             acc,
+            share: Registers::new(Place::Registers(element, share)),
             received: self.shared(acc.ty(), PARTIAL_SUMS, stages, layout!(self, elements:1)),
             landed: self.mbarriers(PARTIAL_SUMS, 1, 1),
         }
@@ -93,6 +117,12 @@ impl Plan {
 }
 
 impl<C> SplitK<C> {
+    /// The piece of the accumulator that one CTA finishes. There are as many as the cluster has CTAs,
+    /// or the most under that into which the threads' values divide.
+    pub const fn share(&self) -> Registers<C> {
+        self.share
+    }
+
     /// This CTA's work, which may have no steps.
     #[track_caller]
     pub fn work(&self) -> Work {
@@ -122,30 +152,45 @@ impl<C> SplitK<C> {
         Tiles::visit(work.tile, || body(work));
     }
 
-    /// Calls `finish` with the whole tile's sum, in the cluster's first CTA. `acc` holds this CTA's
-    /// part. Every thread of the role calls it, once.
+    /// Calls `finish` with the whole sum of this CTA's [share](SplitK::share), if it has one, and
+    /// with where that starts. `acc` holds the sum over `work`. Every thread of the role calls it, once.
     #[track_caller]
-    pub fn reduce(&self, acc: &Var<Fragment<C>>, finish: impl Fn(Fragment<C>)) {
+    pub fn reduce(&self, work: Work, acc: &Var<Fragment<C>>, finish: impl Fn(Fragment<C>, Tile)) {
         mark();
-        let (tv, element) = (self.acc.tv_layout(), self.acc.ty().element());
         if let Err(why) = check_accumulator(self.acc, acc) {
             return fail(why);
         }
         if !slot(|Reduced(all)| all.insert(self.received.part().offset)) {
             fail("a split-K scheduler has room for one sum\nhelp: plan one for each");
         }
-        let (rank, landed) = (cluster_rank(), self.landed.at(0));
-        let add = || {
-            let bytes = (self.parts - 1) * tv.values() * tv.role().threads();
-            let bytes = bytes * element.bits() as usize / 8;
+        let (tv, rank, landed) = (self.share.tv_layout(), cluster_rank(), self.landed.at(0));
+        let [down, across] = [0, 1].map(|axis| self.acc.shape()[axis] / tv.shape[axis]);
+        let piece = |owner: usize| acc.get().piece(tv.shape, [owner % down, owner / down]);
+        let own = Var::new(piece(0));
+        for owner in 0..down * across {
+            let send = || {
+                let stage = rank - rank.gt(owner).select::<i32>(1, 0);
+                (self.received.at(stage, 0, 0)).send(piece(owner), owner.into(), landed);
+            };
+            branch(rank.eq(owner), || own.set(piece(owner)), send);
+        }
+        when(rank.lt(down * across), || {
+            let values = (self.parts - 1) * tv.values() * tv.role().threads();
+            let bytes = values * self.acc.ty().element().bits() as usize / 8;
             tv.role().elect(|| landed.arrive_if(true.into(), bytes));
             landed.wait(0);
             let part = |stage: usize| self.received.at(stage, 0, 0).restore_if(true.into(), tv);
             let sum =
-                (0..self.parts - 1).fold(acc.get(), |sum, stage| sum + part(stage).held_like(acc));
-            call_back(|| finish(sum));
-        };
-        let send = || (self.received.at(rank - 1, 0, 0)).send(acc.get(), 0.into(), landed);
-        branch(rank.eq(0), add, send);
+                (0..self.parts - 1).fold(own.get(), |sum, stage| sum + part(stage).held_like(&own));
+            let mut tile = work.tile;
+            if down > 1 {
+                tile.m = (tile.m + rank * tv.shape[0]).natural();
+            } else if across > 1 {
+                tile.n = (tile.n + rank * tv.shape[1]).natural();
+            }
+            let [m, n, ..] = self.tiles.extents;
+            coverage::note_tile([tile.m, tile.n], [m, n], tv.shape);
+            call_back(|| finish(sum, tile));
+        });
     }
 }

@@ -202,10 +202,17 @@ impl<C> StreamK<C> {
             stream.clone().at_most(1 << 30),
             "the split tiles can have at most 2^30 steps in all",
         );
-        let [steps, whole, stream] = [cut.steps, whole, stream].map(launch_value);
+        // Under split-K, neighbouring CTAs take the same part of neighbouring tiles, so that their
+        // requests for the operand that they share are merged on the way to L2.
+        let side_by_side = Expr::from(self.splits)
+            .select(&cut.split_tiles, &cut.chunks)
+            .max(1);
+        let apart = &cut.chunks / &side_by_side;
+        let [steps, whole, stream, apart] = [cut.steps, whole, stream, apart].map(launch_value);
         let (chunk_steps, tile_steps) =
             (Divisor::new(cut.chunk_steps), Divisor::new(cut.tile_steps));
-        let (chunk, is_split) = (item - whole, item.ge(whole));
+        let (lap, place) = Divisor::new(side_by_side).div_rem((item - whole).max(0));
+        let (chunk, is_split) = (place * apart + lap, item.ge(whole));
         let start = is_split.select::<i32>(chunk * chunk_steps.get() + done, 0);
         let left = ((chunk + 1) * chunk_steps.get()).min(stream) - start;
         let (index, first) = tile_steps.div_rem(start);

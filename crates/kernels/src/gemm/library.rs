@@ -92,7 +92,7 @@ impl Gemm {
         problem: &Problem,
     ) -> Result<impl Iterator<Item = Choice> + use<>, Error> {
         self.choose(problem)?;
-        Ok(planner::candidates(problem, Machine::of(self.device())))
+        Ok(planner::ranked(problem, Machine::of(self.device())))
     }
 
     /// Chooses, builds and loads the kernel for `problem`. Threads may plan at the same time.

@@ -46,6 +46,15 @@ pub(super) const fn ends_directly(description: &Description) -> bool {
     )
 }
 
+/// The steps that a CTA prefetches into L2 before its first load. Even with no earlier kernel to
+/// overlap, one step gets memory going while the roles start. More than these delay the loads.
+pub(super) const fn prefetched_steps(description: &Description) -> usize {
+    match description.dependent_launch {
+        true => description.stages.div_ceil(2),
+        false => 1,
+    }
+}
+
 pub(super) const fn is_smooth(activation: Activation) -> bool {
     matches!(activation, Activation::Gelu | Activation::Silu)
 }
@@ -71,10 +80,39 @@ pub(super) const fn consumer_warpgroups(description: &Description) -> usize {
     let rows = description.tile[description.swapped as usize];
     match description.schedule {
         Schedule::Pingpong => 1,
+        _ if description.a.element.is(Element::F64) => 2,
         _ if rows.is_multiple_of(128) => 2,
         _ if rows.is_multiple_of(192) => 3,
         Schedule::Cooperative | Schedule::Multistage { .. } => 1,
     }
+}
+
+/// The CTAs that each finish a share of one tile. They divide wgmma's N, in steps of 8.
+pub(super) const fn shares(description: &Description) -> usize {
+    let (atoms, mut shares) = match description.split {
+        Split::Cluster => (
+            description.tile[!description.swapped as usize] / 8,
+            description.cluster[0],
+        ),
+        Split::Tiles | Split::StreamK => (1, 1),
+    };
+    while shares > 1 && !atoms.is_multiple_of(shares) {
+        shares -= 1;
+    }
+    if shares > 1 { shares } else { 1 }
+}
+
+/// The bytes of partial sums that a CTA gets from the others of its cluster.
+pub(super) const fn received_bytes(description: &Description) -> usize {
+    let [m, n, _] = description.tile;
+    let others = match description.split {
+        Split::Cluster => description.cluster[0].saturating_sub(1),
+        Split::Tiles | Split::StreamK => 0,
+    };
+    let share = m.saturating_mul(n) / shares(description);
+    share
+        .saturating_mul(others)
+        .saturating_mul(description.accumulator.bits() as usize / 8)
 }
 
 /// The consumer warpgroups of a CTA, and the CTAs on an SM.
@@ -89,7 +127,21 @@ pub(super) const fn packed_occupancy(description: &Description) -> [usize; 2] {
         .saturating_mul(description.a.element.bits() as usize)
         .saturating_add(n.saturating_mul(description.b.element.bits() as usize + 1));
     let bytes = bits.saturating_mul(k).saturating_mul(description.stages) / 8;
-    let twice =
-        m <= 32 && n <= 128 && bytes <= description.target.shared_limit() as usize / 2 - 8192;
-    [warpgroups, 1 + twice as usize]
+    let bytes = bytes.saturating_add(received_bytes(description));
+    // The fewer a CTA's tiles, the more it needs others to fill its prologue and its reduction.
+    let mut ctas = match (description.split, warpgroups, m) {
+        (Split::Cluster, 1, ..=32) => 4,
+        (Split::Cluster, 1, ..=64) => 3,
+        (Split::Cluster, 1, ..=128) | (Split::Cluster, 2, ..=48) if n <= 128 => 2,
+        _ if m <= 32 && n <= 128 => 2,
+        _ => 1,
+    };
+    let spare = match description.store {
+        Store::Direct if ctas > 2 => 2048,
+        Store::Direct | Store::Tma => 8192,
+    };
+    while ctas > 1 && bytes > description.target.shared_limit() as usize / ctas - spare {
+        ctas -= 1;
+    }
+    [warpgroups, ctas]
 }

@@ -272,8 +272,9 @@ impl Mainloop {
     }
 
     /// How a tile's sum lies in registers, shaped (M, N) whether or not the operands are swapped.
+    /// Under [`Split::Cluster`](crate::gemm::Split::Cluster) it is one CTA's share of the tile.
     pub const fn acc(&self) -> Registers<Dyn> {
-        self.acc
+        self.scheduler.finished(self.acc)
     }
 
     /// Multiplies, and runs `epilogue` once for each tile, on its whole sum: after the reduction, if
@@ -299,7 +300,7 @@ impl Mainloop {
             }
         }
         let scheduler = &self.scheduler;
-        let finish = |work, acc: &_| scheduler.reduce(work, acc, |sum| epilogue(sum, work.tile));
+        let finish = |work, acc: &_| scheduler.reduce(work, acc, &epilogue);
         match &self.kind {
             Kind::Quantized(mainloop) => mainloop.run(scheduler, meanwhile, &epilogue),
             Kind::Multistage(mainloop) => mainloop.run(scheduler, finish),

@@ -1,6 +1,7 @@
 //! The producer and the pipeline that the warp-specialized mainloops share.
 
 use super::{Scheduler, swizzled_tile};
+use crate::gemm::resources::prefetched_steps;
 use crate::gemm::{Description, Operand, Schedule};
 use crate::{
     Dyn, Fragment, Pipeline, Plan, Role, Shared, Stage, Tile, Transfer, Type, Val, Var, Window,
@@ -50,7 +51,7 @@ impl Ring {
             consumers,
             pipeline: p.pipeline(description.stages, producer, consumers),
             step: description.tile[2],
-            prefetched_steps: description.stages * description.dependent_launch as usize,
+            prefetched_steps: prefetched_steps(description),
         }
     }
 

@@ -94,6 +94,14 @@ impl Scheduler {
         });
     }
 
+    /// The part of `acc` that one CTA's epilogue gets.
+    pub(super) const fn finished(&self, acc: Registers<Dyn>) -> Registers<Dyn> {
+        match &self.parts {
+            Parts::Cluster(split) => split.share(),
+            Parts::Whole | Parts::Stream(_) => acc,
+        }
+    }
+
     pub(super) fn for_each(&self, body: impl Fn(Work)) {
         let whole = |tile| body(self.whole(tile));
         match (&self.parts, self.domain.groups) {
@@ -119,12 +127,12 @@ impl Scheduler {
         &self,
         work: Work,
         acc: &Var<Fragment<Dyn>>,
-        finish: impl Fn(Fragment<Dyn>),
+        finish: impl Fn(Fragment<Dyn>, Tile),
     ) {
         match &self.parts {
-            Parts::Stream(stream) => stream.reduce(work, acc, finish),
-            Parts::Cluster(split) => split.reduce(acc, finish),
-            Parts::Whole => finish(acc.get()),
+            Parts::Stream(stream) => stream.reduce(work, acc, |sum| finish(sum, work.tile)),
+            Parts::Cluster(split) => split.reduce(work, acc, finish),
+            Parts::Whole => finish(acc.get(), work.tile),
         }
     }
 }

@@ -8,10 +8,9 @@ use super::rates::CYCLES_PER_MICROSECOND;
 use super::waves::Waves;
 use super::{Machine, Rates};
 use crate::StreamK;
+use crate::gemm::resources::{prefetched_steps, received_bytes, shares};
 use crate::gemm::{Choice, Description, Format, Problem, Schedule, Split};
 
-/// Clusters of four fill 120 of 132 SMs, since a cluster cannot span two GPCs.
-const USABLE_BY_LARGE_CLUSTERS: f64 = 0.91;
 /// Loading B evict-first gains or loses about this much. The planner's own candidates have it right.
 const WRONG_EVICTION: f64 = 1.04;
 
@@ -29,6 +28,10 @@ struct Run<'a> {
     machine: Machine,
     /// The CTAs of a cluster.
     ctas: f64,
+    /// The bytes of partial sums that each gets from the others.
+    received: f64,
+    /// The SMs that its clusters can use.
+    sms: f64,
     /// Whether two launches fit side by side, so that a dependent launch prefetches ahead of time.
     starts_early: bool,
 }
@@ -50,14 +53,14 @@ impl Run<'_> {
                 ..
             },
             sms,
-        ) = (&self.cta, self.machine.sm_count as f64);
+        ) = (&self.cta, self.sms);
         let in_full = cta.step(waves.resident, sms, true);
         let in_last = cta.step(waves.in_last(), sms, !waves.straddles);
         let between = cta.between_tiles(waves.resident * self.ctas, waves.steps * in_full.0);
         let [a, b] = cta.requested().map(|bytes| bytes * f64::from(cta.uses_tma));
         let past_k = 1.0 - cta.problem.k as f64 / kernel.tile[2] as f64 / waves.steps;
         let zeros = past_k * (a + b) / rates.tma_zeros;
-        let prefetched = (kernel.stages as f64).min(waves.first_steps())
+        let prefetched = (prefetched_steps(kernel) as f64).min(waves.first_steps())
             * (a / waves.along[1] + b / waves.along[0])
             * f64::from(kernel.dependent_launch && !self.starts_early);
         let straddles = waves.straddles && kernel.schedule != Schedule::Pingpong;
@@ -81,7 +84,14 @@ impl Run<'_> {
             false if waves.full > 0.0 => in_full.1,
             false => in_last.1,
         };
-        let cycles = overlapped(&[full, memory[0]]) + overlapped(&[last, memory[1]]);
+        // No step is computed before it is loaded.
+        let unhidden = rates.last_step * in_last.0 * memory[1].powi(4)
+            / (memory[1].powi(4) + last.powi(4) + 1.0);
+        let crowded = (waves.in_last() / waves.resident).powi(8)
+            * f64::from(kernel.split == Split::Cluster && occupancy(kernel)[1] > 1);
+        let cycles = overlapped(&[full, memory[0]], 4)
+            + overlapped(&[last, memory[1]], 4) * (1.0 + rates.crowded * crowded)
+            + unhidden;
         (cycles, bound)
     }
 
@@ -131,12 +141,16 @@ impl Run<'_> {
             let pulled = busy(clusters) * rates.memory_to_one_sm;
             moved * (rate.powi(-2) + pulled.powi(-2)).sqrt()
         };
-        let are_few = waves.full == 0.0 && !self.starts_early && self.ctas < 4.0;
+        let are_few = waves.full == 0.0;
+        let few = match self.starts_early || self.ctas >= 4.0 {
+            true => rates.few_spread_readers,
+            false => rates.few_readers,
+        };
         let idle = (1.0 - busy(waves.in_last()) / sms) * f64::from(are_few);
         let in_last = waves.left / waves.tiles;
         [
             (1.0 - in_last) * cycles(waves.resident),
-            in_last * cycles(waves.in_last()) * (1.0 + rates.few_readers * idle),
+            in_last * cycles(waves.in_last()) * (1.0 + few * idle),
         ]
     }
 
@@ -149,6 +163,10 @@ impl Run<'_> {
         } = self.cta;
         if waves.left == 0.0 || waves.parts <= 1.0 {
             return 0.0;
+        }
+        if kernel.split == Split::Cluster {
+            let each = rates.cluster_reduction + self.received / rates.between_sms;
+            return waves.last() * (each + rates.launch) - rates.launch;
         }
         let [m, n, _] = kernel.tile;
         let partial = (m * n * kernel.accumulator.bits() as usize / 8) as f64;
@@ -170,19 +188,35 @@ impl Estimate {
         rates: &Rates,
     ) -> Estimate {
         let problem = &super::typical(problem);
-        let ctas = (kernel.cluster[0] * kernel.cluster[1]) as f64;
-        let usable = if ctas > 2.0 {
-            USABLE_BY_LARGE_CLUSTERS
-        } else {
-            1.0
+        let size = kernel.cluster[0] * kernel.cluster[1];
+        let room = size * machine.resident_clusters(size, occupancy(&kernel)[1]);
+        // The CTAs of a cluster that splits K load on their own, as if they were in none.
+        let (loading, parts) = match kernel.split {
+            Split::Cluster => (
+                Description {
+                    cluster: [1, 1],
+                    ..kernel
+                },
+                size,
+            ),
+            Split::Tiles | Split::StreamK => (kernel, splits),
         };
-        let room = usable * (machine.sm_count * occupancy(&kernel)[1]) as f64;
-        let waves = Waves::new(problem, &kernel, splits, (room / ctas).floor().max(1.0));
+        let ctas = (loading.cluster[0] * loading.cluster[1]) as f64;
+        let waves = Waves::new(problem, &loading, parts, room as f64 / ctas);
         let is_half_empty = waves.full == 0.0 && 2.0 * waves.in_last() <= waves.resident;
         let run = Run {
-            cta: Cta::new(problem, &kernel, &waves, rates),
+            cta: Cta::new(
+                problem,
+                &loading,
+                &waves,
+                rates,
+                shares(&kernel),
+                machine.l2_bytes,
+            ),
             machine,
             ctas,
+            sms: room as f64 / occupancy(&kernel)[1] as f64,
+            received: received_bytes(&kernel) as f64,
             starts_early: kernel.dependent_launch && is_half_empty,
         };
 
@@ -192,7 +226,7 @@ impl Estimate {
             false => 1.0,
         };
         let mut cycles = rates.launch
-            + rates.cluster_launch * f64::from(ctas > 1.0)
+            + rates.cluster_launch * f64::from(size > 1)
             + (a + b) / rates.tma
             + mainloops
             + run.reduction()
@@ -250,6 +284,12 @@ impl fmt::Display for Estimate {
             ..
         } = self.waves;
         let ctas = (self.kernel.cluster[0] * self.kernel.cluster[1]) as f64;
+        if self.kernel.split == Split::Cluster {
+            return write!(
+                f,
+                "estimated at {microseconds:.1} us, bound by {bound}: {tiles} tiles of {steps} steps are each split over {ctas} CTAs"
+            );
+        }
         write!(
             f,
             "estimated at {microseconds:.1} us, bound by {bound}: {} tiles of {steps} steps make {:.2} waves",

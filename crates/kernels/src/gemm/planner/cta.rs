@@ -7,15 +7,16 @@ use super::waves::{Waves, tiles_of_a_group};
 use crate::gemm::resources::{
     consumer_warpgroups, ends_directly, packed_occupancy, store_can_overlap,
 };
-use crate::gemm::{Description, Grouping, Major, Problem, Schedule, Store};
+use crate::gemm::{Description, Grouping, Major, Problem, Schedule, Split, Store};
 
 /// The rows of a box that TMA loads of a tile at an edge.
 const EDGE_ROWS: f64 = 32.0;
 
 /// Like the largest of `times`, but more where several come close, since overlap is never perfect.
-pub(super) fn overlapped(times: &[f64]) -> f64 {
-    let powers = times.iter().map(|time| time.powi(4));
-    powers.sum::<f64>().sqrt().sqrt()
+/// The higher the `norm`, the better it is.
+pub(super) fn overlapped(times: &[f64], norm: i32) -> f64 {
+    let powers = times.iter().map(|time| time.powi(norm));
+    powers.sum::<f64>().powf(1.0 / f64::from(norm))
 }
 
 /// The warps that share a tile's accumulator, and the CTAs on an SM.
@@ -57,6 +58,9 @@ pub(super) struct Cta<'a> {
     rows: [f64; 2],
     /// The CTAs that share each load.
     sharers: [f64; 2],
+    /// The CTAs that share each epilogue.
+    shares: f64,
+    l2_mebibytes: f64,
 }
 
 impl<'a> Cta<'a> {
@@ -65,6 +69,8 @@ impl<'a> Cta<'a> {
         kernel: &'a Description,
         waves: &'a Waves,
         rates: &'a Rates,
+        shares: usize,
+        l2_bytes: usize,
     ) -> Self {
         let ([warps, per_sm], [x, y]) = (occupancy(kernel), kernel.cluster.map(|ctas| ctas as f64));
         let depth = |element: Element| (kernel.tile[2] * element.bits() as usize / 8) as f64;
@@ -82,6 +88,8 @@ impl<'a> Cta<'a> {
                 problem.n.max(1) as f64 / (waves.along[1] * y),
             ],
             sharers: [y, x],
+            shares: shares as f64,
+            l2_mebibytes: l2_bytes as f64 / f64::from(1 << 20),
         }
     }
 
@@ -142,6 +150,10 @@ impl<'a> Cta<'a> {
             let [down, across] = warps.map(|count| count as f64);
             let moved = a * m * (1.0 + across) + b * n * (1.0 + down);
             return [m * n * a / rate, moved / rates.ldmatrix];
+        }
+        if kernel.a.element == Element::F64 {
+            let moved = a * m * 2.0 + b * n * 4.0;
+            return [m * n * a / rates.tma_fed_f64, moved / rates.ldmatrix];
         }
         let ([rows, columns], is_dense) = (self.wgmma_shape(), kernel.quantization.is_none());
         let mut tensor = m * n * a / rates.wgmma;
@@ -217,19 +229,25 @@ impl<'a> Cta<'a> {
     /// The cycles that L2 spends on a step of `clusters`.
     fn serving(&self, clusters: f64, in_step: bool) -> f64 {
         let (waves, rates, received) = (self.waves, self.rates, self.received());
+        let kernel = self.kernel;
+        let parts = if waves.full > 0.0 { 1.0 } else { waves.parts };
+        let readers = ((clusters / waves.along[0]).max(1.0) / parts).min(waves.along[1]);
         let served = |operand: usize| {
-            let saving = match self.sharers[operand] {
-                1.0 => 1.0,
-                sharers => sharers.powf(rates.multicast),
+            let others = 1.0 - 1.0 / [readers, waves.along[0]][operand];
+            let merged = match (self.sharers, kernel.split) {
+                ([1.0, 1.0], Split::Tiles | Split::StreamK) => rates.merged,
+                _ if self.sharers[operand] > 1.0 => 0.0,
+                _ => rates.merged_in_clusters,
             };
-            received[operand] * (1.0 + self.misalignment(operand)) / saving
+            received[operand] * (1.0 + self.misalignment(operand))
+                / (1.0 + merged * others * f64::from(in_step))
+                / self.sharers[operand].powf(rates.multicast)
         };
-        let all = clusters * self.sharers[0] * self.sharers[1] * (served(0) + served(1)) / rates.l2;
+        let all = clusters * self.sharers[0] * self.sharers[1] * (served(0) + served(1))
+            / (rates.l2 * self.l2_mebibytes);
         if !in_step {
             return all * (1.0 + rates.out_of_step);
         }
-        let parts = if waves.full > 0.0 { 1.0 } else { waves.parts };
-        let readers = ((clusters / waves.along[0]).max(1.0) / parts).min(waves.along[1]);
         all + readers * received[0] / rates.l2_one_tile
     }
 
@@ -260,7 +278,11 @@ impl<'a> Cta<'a> {
         );
         let even = load.ceil().min(self.per_sm);
         // The CTAs on the busiest SM, and their warpgroups.
-        let sharing = even + rates.uneven_placement * (self.per_sm - even).min(1.0) * load.min(1.0);
+        let uneven = match kernel.split {
+            Split::Cluster => rates.uneven_clusters * (self.per_sm - even),
+            Split::Tiles | Split::StreamK => rates.uneven_placement * (self.per_sm - even).min(1.0),
+        };
+        let sharing = even + uneven * load.min(1.0);
         let crowd = self.warpgroups * sharing;
         let dequantizing = kernel.quantization.map_or(0.0, |_| {
             let each = match kernel.a.element.bits() {
@@ -281,14 +303,18 @@ impl<'a> Cta<'a> {
             (sharing * dequantizing, "dequantizing"),
             (sharing * issuing, "TMA"),
             (self.serving(clusters, in_step), "L2"),
-            (latency / stages, "the latency of loads"),
+            (
+                latency / (stages - rates.held_stages).max(0.5),
+                "the latency of loads",
+            ),
             (rates.shortest_step, "barriers"),
         ];
-        let mut busy = overlapped(&units.map(|unit| unit.0));
+        let mut busy = overlapped(&units.map(|unit| unit.0), 6);
         busy += rates.power * load.min(1.0) * sharing * (tensor + shared) * tensor / busy;
         let cycles = if self.uses_tma {
             busy + rates.few_stages * sharing * shared / stages.powi(2)
                 + rates.step_barrier * (1.0 + self.warpgroups)
+                + rates.step_of_f64 * f64::from(kernel.a.element == Element::F64)
         } else {
             let [a, b] = self.received();
             (busy + sharing * (a + b) / rates.cp_async) * (1.0 + rates.lone_warp / crowd)
@@ -302,6 +328,7 @@ impl<'a> Cta<'a> {
     /// The cycles of an epilogue, while `writers` CTAs are in theirs.
     pub(super) fn epilogue(&self, writers: f64) -> f64 {
         let (kernel, rates, [rows, columns]) = (self.kernel, self.rates, self.wgmma_shape());
+        let columns = columns / self.shares;
         // A second warpgroup does not halve the time.
         let bytes = rows * columns * kernel.d.bits() as f64 / 8.0 / self.warpgroups.sqrt();
         let own = match kernel.store {
@@ -316,10 +343,14 @@ impl<'a> Cta<'a> {
                 bytes / rates.direct_store * (1.0 + rates.unaligned_store * f64::from(is_slow))
             }
         };
+        let row = (1 << ((columns as usize * kernel.d.bits() as usize / 8) | 128).trailing_zeros())
+            as f64;
+        let row = if kernel.swapped { 128.0 } else { row };
         let ragged = f64::from(kernel.store == Store::Tma && ends_directly(kernel))
             / (self.waves.along[0] * kernel.cluster[0] as f64);
         own + ragged * (bytes / rates.direct_store - own).max(0.0)
-            + writers * self.output() / rates.writes
+            + writers * self.output() * (1.0 + rates.short_writes * (128.0 / row - 1.0))
+                / rates.writes
     }
 
     /// What an epilogue adds when another tile follows, whose MMAs take `mainloop`.

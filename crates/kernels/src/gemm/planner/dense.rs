@@ -7,7 +7,6 @@ use warpweave_ptx::Target;
 
 use super::cta::accumulator_registers;
 use super::{FEWEST_STAGES, stage_bytes, with_likely_stages};
-use crate::gemm::resources::consumer_warpgroups;
 use crate::gemm::{Description, Format, Grouping, Major, Operand, Problem, Schedule, Store};
 
 /// A promoted accumulator of more registers leaves too few for the partial one.
@@ -19,12 +18,6 @@ const FEW_ROWS: usize = 512;
 /// Whether a dense B is read about once, so that what L2 should keep is A and D.
 pub(super) fn evicts_b(problem: &Problem) -> bool {
     problem.quantization.is_none() && problem.m <= FEW_ROWS && problem.n > problem.m
-}
-
-/// Whether it keeps 16-bit tensor cores busy for several waves of the largest tiles.
-fn is_large(problem: &Problem) -> bool {
-    let Problem { m, n, k, a, .. } = *problem;
-    a.element.bits() == 16 && m.min(n) >= 2048 && k >= 2048 && m.saturating_mul(n) >= 3 << 22
 }
 
 /// The simplest kernel for `problem`. If it does not exist, none does.
@@ -68,19 +61,23 @@ pub(super) fn kernels(problem: &Problem, target: Target) -> Vec<Description> {
     let plain = plain(problem, target);
     let shapes = match plain.schedule {
         _ if plain.check().is_err() => Vec::new(),
-        Schedule::Multistage { .. } => multistage(plain),
+        Schedule::Multistage { .. } => [multistage(plain), doubles_by_tma(plain)].concat(),
         Schedule::Cooperative | Schedule::Pingpong => specialized(problem, plain),
     };
     let deeper = |kernel: Description| {
         let [m, n, k] = kernel.tile;
-        // A step of f64 is long as it is.
-        let helps = kernel.a.element != Element::F64;
-        [(1, usize::MAX), (2, 48 << 10), (4, 40 << 10)].map(|(times, most)| {
+        // The most bytes of a stage that is twice and four times as deep.
+        let [twice, four_times] = match (kernel.a.element == Element::F64, kernel.schedule) {
+            (true, Schedule::Multistage { .. }) => [0, 0],
+            (true, _) => [64 << 10, 48 << 10],
+            (false, _) => [48 << 10, 40 << 10],
+        };
+        [(1, usize::MAX), (2, twice), (4, four_times)].map(|(times, most)| {
             let kernel = Description {
                 tile: [m, n, times * k],
                 ..kernel
             };
-            (times == 1 || helps && stage_bytes(&kernel) <= most).then_some(kernel)
+            (stage_bytes(&kernel) <= most).then_some(kernel)
         })
     };
     let kernels = shapes.into_iter().flat_map(deeper).flatten();
@@ -120,6 +117,24 @@ fn multistage(plain: Description) -> Vec<Description> {
         ..plain
     };
     shapes.iter().map(shaped).collect()
+}
+
+fn doubles_by_tma(plain: Description) -> Vec<Description> {
+    let is_offered = plain.a.element == Element::F64
+        && plain.target == Target::Sm90a
+        && plain.grouping.is_none()
+        && !plain.gathered;
+    let tiles = [[128, 128], [128, 64], [64, 128], [64, 64], [64, 32]];
+    let shaped = |[m, n]: [usize; 2]| Description {
+        tile: [m, n, plain.tile[2]],
+        schedule: Schedule::Cooperative,
+        ..plain
+    };
+    tiles
+        .into_iter()
+        .filter(|_| is_offered)
+        .map(shaped)
+        .collect()
 }
 
 /// The M of the swapped tiles that suit `problem`, up to `most`.
@@ -192,19 +207,6 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
             if suits(plain.a, m) && suits(plain.b, n) && !is_cramped && !has_many_scales {
                 shapes.push(kernel);
             }
-        }
-    }
-    // The model rates smaller tiles as about equal here, but on an H200 its choices among them were
-    // up to 7% slower on the suite's large shapes.
-    if is_large(problem) {
-        let is_largest = |kernel: &Description| {
-            let [m, n, _] = kernel.tile;
-            m * n >= 128 * 256 && consumer_warpgroups(kernel) == 2
-        };
-        let largest = shapes.iter().copied().filter(is_largest);
-        let largest: Vec<_> = largest.collect();
-        if largest.iter().any(|kernel| kernel.check().is_ok()) {
-            shapes = largest;
         }
     }
     let variants = |kernel| clusters_and_stores(problem, kernel);

@@ -4,6 +4,10 @@ use warpweave_ptx::Target;
 
 use crate::launch::Device;
 
+/// The SMs that can share a cluster on an H100 SXM, by `cuOccupancyMaxActiveClusters` for sizes 1 to 8:
+/// eight GPCs, and four lone TPCs.
+const GPCS: [usize; 12] = [18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2];
+
 /// What a GPU reports of itself, and the planner's estimates depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -31,6 +35,13 @@ impl Machine {
             l2_bytes,
             memory_bandwidth,
         }
+    }
+
+    /// How many clusters of `size` CTAs run at once, if an SM holds `per_sm`.
+    pub(super) fn resident_clusters(self, size: usize, per_sm: usize) -> usize {
+        let usable = GPCS.iter().filter(|&&sms| sms >= size);
+        let typical: usize = usable.map(|sms| sms * per_sm / size).sum();
+        (typical * self.sm_count / GPCS.iter().sum::<usize>()).max(1)
     }
 
     /// That of `device`. The simulator's is the typical one, so that it runs the kernels that GPUs do.

@@ -10,22 +10,26 @@ mod fitted;
 mod machine;
 mod packed;
 mod rates;
-mod untimed;
 mod waves;
+
+use std::collections::HashSet;
+
+use warpweave_ptx::Target;
 
 pub(super) use self::cost::Estimate;
 pub use self::machine::Machine;
 pub use self::rates::Rates;
 use super::description::MAX_STAGES;
+use super::resources::{received_bytes, shares};
 use super::{Choice, Description, Grouping, Problem, Schedule, Split, Store};
 
 /// With fewer, a CTA that is alone on its SM waits for every load.
 const FEWEST_STAGES: usize = 3;
+const LARGEST_CLUSTER: usize = 8;
 
 /// The microseconds that the cost model expects of `choice`, which must exist and compute `problem`.
 pub fn estimate(problem: &Problem, choice: &Choice, machine: Machine, rates: &Rates) -> f64 {
-    let (kernel, splits) = untimed::as_timed(choice);
-    Estimate::new(problem, kernel, splits, machine, rates).microseconds
+    Estimate::new(problem, choice.description, choice.splits, machine, rates).microseconds
 }
 
 /// The kernel that should be fastest. If none exists, one whose check says why.
@@ -41,18 +45,6 @@ pub(super) fn ranked(problem: &Problem, machine: Machine) -> impl Iterator<Item 
     let target = blackwell::fallback(machine.target);
     let weighed = std::iter::once_with(move || weighed(&problem, Machine { target, ..machine }));
     own.chain(weighed.flatten())
-}
-
-/// The [`ranked`] kernels, each followed by its untimed twin if it has one.
-pub(super) fn candidates(
-    problem: &Problem,
-    machine: Machine,
-) -> impl Iterator<Item = Choice> + use<> {
-    let with_twin = |choice: Choice| {
-        let twin = std::iter::once(choice.clone()).filter_map(untimed::twin);
-        std::iter::once(choice).chain(twin)
-    };
-    ranked(problem, machine).flat_map(with_twin)
 }
 
 /// What the GEMM kernel sees of `problem`, with each group as a batch of the mean size.
@@ -75,7 +67,13 @@ fn weighed(problem: &Problem, machine: Machine) -> impl Iterator<Item = Choice> 
         Some(_) => packed::kernels(&typical, machine.target),
         None => dense::kernels(&typical, machine.target),
     };
-    let mut estimates = Vec::new();
+    let mut in_clusters = HashSet::new();
+    let in_clusters = (kernels.iter())
+        .flat_map(|&kernel| split_in_clusters(&typical, kernel, machine))
+        .filter(|&kernel| in_clusters.insert(kernel));
+    let mut estimates: Vec<_> = in_clusters
+        .map(|kernel| Estimate::new(problem, kernel, 0, machine, &Rates::FITTED))
+        .collect();
     // Gathered rows are not multicast, so CTAs side by side share nothing.
     for kernel in kernels
         .into_iter()
@@ -124,6 +122,41 @@ pub(super) fn fastest_use(problem: &Problem, kernel: Description, machine: Machi
     })
 }
 
+/// `kernel` with its K split over clusters that fit in one wave, with the most stages for each
+/// number of CTAs on an SM.
+fn split_in_clusters(problem: &Problem, kernel: Description, machine: Machine) -> Vec<Description> {
+    let can_split = kernel.grouping.is_none()
+        && matches!(
+            (kernel.target, kernel.schedule, kernel.cluster),
+            (Target::Sm90a, Schedule::Cooperative, [1, 1])
+        );
+    let [m, n, k] = kernel.tile;
+    let tiles = [
+        problem.m.div_ceil(m),
+        problem.n.div_ceil(n),
+        problem.batches,
+    ];
+    let tiles = tiles.into_iter().fold(1, usize::saturating_mul);
+    let mut kernels = Vec::new();
+    for parts in (2..=problem.k.div_ceil(k).min(LARGEST_CLUSTER)).filter(|_| can_split) {
+        let split = with_likely_stages(Description {
+            split: Split::Cluster,
+            cluster: [parts, 1],
+            ..kernel
+        });
+        let mut per_sm = 0;
+        for stages in (2..=split.stages).rev() {
+            let split = Description { stages, ..split };
+            let [_, ctas] = cta::occupancy(&split);
+            if ctas > per_sm && tiles <= machine.resident_clusters(parts, ctas) {
+                kernels.push(split);
+            }
+            per_sm = ctas;
+        }
+    }
+    kernels
+}
+
 fn with_stages_that_exist(kernel: Description) -> Option<Description> {
     let is_multistage = matches!(kernel.schedule, Schedule::Multistage { .. });
     if !is_multistage && cta::occupancy(&kernel)[1] == 1 {
@@ -148,7 +181,7 @@ fn with_likely_stages(kernel: Description) -> Description {
             let teams = 1 + usize::from(schedule == Schedule::Pingpong);
             let warpgroups = teams * cta::occupancy(&kernel)[0] / 4;
             // Each stages two pieces of 64 rows, as wide as its columns divide.
-            let columns = kernel.tile[usize::from(!kernel.swapped)];
+            let columns = kernel.tile[usize::from(!kernel.swapped)] / shares(&kernel);
             let row = (columns * kernel.d.bits() as usize / 8) | 128;
             (
                 1024 + warpgroups * 2 * 64 * (1 << row.trailing_zeros()),
@@ -157,7 +190,8 @@ fn with_likely_stages(kernel: Description) -> Description {
         }
         _ => (0, MAX_STAGES),
     };
-    let room = (kernel.target.shared_limit() as usize).saturating_sub(epilogue);
+    let room =
+        (kernel.target.shared_limit() as usize).saturating_sub(epilogue + received_bytes(&kernel));
     let stages = (room / stage_bytes(&kernel).max(1)).min(most);
     Description { stages, ..kernel }
 }

@@ -28,28 +28,35 @@ macro_rules! rates {
 
 rates! {
     /// Cycles from a launch to the first load, and from the last store to the end.
-    launch = 2400.0,
+    launch = 2100.0,
     /// The further cycles if CTAs start in clusters.
     cluster_launch = 300.0,
 
     /// The share of its peak bandwidth that memory delivers.
     memory_efficiency = 0.95,
     /// The bytes a cycle that one SM can read from memory.
-    memory_to_one_sm = 64.0,
-    /// The surcharge on memory as the share of idle SMs goes to 1. Clusters of 4, which spread over
-    /// all GPCs, escape it.
+    memory_to_one_sm = 52.0,
+    /// The surcharge on memory as the share of idle SMs goes to 1.
     few_readers = 0.5,
+    /// The same for clusters of 4, which spread over all GPCs, and for CTAs that start early.
+    few_spread_readers = 0.25,
     /// The surcharge on memory for reading only 128 bytes of each row at a time.
     short_reads = 0.02,
+    /// The share of the last step that shows if memory is the bound.
+    last_step = 0.5,
     /// The bytes a cycle that cross between L2's halves: results, and tiles that several CTAs read.
     between_l2_halves = 4400.0,
 
-    /// The bytes a cycle that L2 serves.
-    l2 = 10000.0,
+    /// The bytes a cycle that each MiB of L2 serves.
+    l2 = 125.0,
     /// The bytes a cycle that it serves of a tile of A that many CTAs read at once.
     l2_one_tile = 40000.0,
     /// Multicast to n CTAs divides L2's traffic by n to this power.
-    multicast = 0.5,
+    multicast = 0.75,
+    /// What L2 gains on a tile that many CTAs read, since neighbours' requests are merged.
+    merged = 0.45,
+    /// The same within clusters, for a tile that is not multicast.
+    merged_in_clusters = 0.25,
     /// The surcharge on L2 when stream-K puts CTAs out of step along K.
     out_of_step = 0.4,
     /// The share of their repeated loads that then wait for memory, if the operands far exceed L2.
@@ -70,9 +77,11 @@ rates! {
     /// The share of that time which shows at B's edge.
     tma_edge_of_b = 0.5,
     /// The bytes a cycle that it prefetches, which delays the first loads.
-    tma_prefetch = 70.0,
+    tma_prefetch = 30.0,
     /// The cycles from the release of a stage to its refill.
     load_latency = 1100.0,
+    /// The stages that consumers hold, and that are not being loaded.
+    held_stages = 1.3,
     /// The surcharge on that in a cluster.
     cluster_latency = 0.5,
 
@@ -114,6 +123,10 @@ rates! {
     mma_sync = 2700.0,
     /// The same in f64.
     mma_sync_f64 = 1600.0,
+    /// The same if no warp of the eight loads.
+    tma_fed_f64 = 1400.0,
+    /// The cycles for which the tensor cores then wait for a stage's first operands.
+    step_of_f64 = 100.0,
     /// The bytes a cycle for which an SM issues cp.async.
     cp_async = 150.0,
     /// The bytes a cycle that a multistage mainloop moves through shared memory.
@@ -122,6 +135,8 @@ rates! {
     lone_warp = 0.15,
     /// How often an SM gets one CTA more than an even spread would give it.
     uneven_placement = 0.2,
+    /// The share of its spare places that the busiest SM gets filled, if CTAs come in clusters.
+    uneven_clusters = 0.4,
 
     /// The cycles of an epilogue through TMA, whatever its size.
     tma_store = 400.0,
@@ -135,6 +150,8 @@ rates! {
     unaligned_store = 1.4,
     /// The bytes a cycle that L2 takes from all epilogues.
     writes = 9000.0,
+    /// The surcharge on that for each further part in which a cache line is written.
+    short_writes = 0.3,
     /// The share of the last epilogue that shows when warpgroups have taken turns.
     last_pingpong_epilogue = 0.7,
     /// The share of an epilogue that shows though its store overlaps the next mainloop.
@@ -146,6 +163,12 @@ rates! {
     reduction_of_one_sm = 55.0,
     /// The bytes a cycle at which all CTAs save partial tiles.
     partial_tiles = 4200.0,
+    /// The cycles of a reduction in a cluster's shared memory.
+    cluster_reduction = 150.0,
+    /// The bytes a cycle that one SM receives for it.
+    between_sms = 25.0,
+    /// The surcharge if such clusters take every place on SMs that hold several CTAs, since some then start late.
+    crowded = 0.1,
     /// The cycles that a cooperative CTA loses if its stream-K chunk spans two tiles.
     straddle = 1500.0,
 }

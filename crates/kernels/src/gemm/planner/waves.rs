@@ -50,7 +50,11 @@ impl Waves {
             (along[0] * along[1] * count(problem.batches, 1)).ceil(),
             in_groups(Grouping::K, problem.k, k),
         );
-        let left = tiles % resident;
+        // A cluster splits every tile, and stream-K those of the last wave.
+        let (full, left) = match kernel.split {
+            Split::Cluster => (0.0, tiles),
+            Split::Tiles | Split::StreamK => ((tiles / resident).floor(), tiles % resident),
+        };
         let chunk_steps = match (kernel.split, splits) {
             (Split::Tiles, _) => steps,
             (_, 0) => (left * steps / resident)
@@ -59,12 +63,14 @@ impl Waves {
             _ => (steps / splits as f64).ceil(),
         };
         let straddles = splits == 0 && left > 0.0 && steps % chunk_steps > 0.0;
-        let parts = (steps / chunk_steps).ceil() + f64::from(straddles);
+        let parts = match kernel.split {
+            Split::Cluster => splits as f64,
+            Split::Tiles | Split::StreamK => (steps / chunk_steps).ceil() + f64::from(straddles),
+        };
         let chunks = match straddles {
             true => (left * steps / chunk_steps).ceil(),
             false => left * parts,
         };
-        let full = (tiles / resident).floor();
         Waves {
             along,
             tiles,

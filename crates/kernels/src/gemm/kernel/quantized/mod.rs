@@ -116,8 +116,8 @@ impl Quantized {
     ) {
         let domain = &scheduler.domain;
         let finish = |work: Work, sum: Var<Fragment<Dyn>>| {
-            scheduler.reduce(work, &sum.transposed(), |sum| {
-                epilogue(self.scaled(domain, sum, work.tile), work.tile)
+            scheduler.reduce(work, &sum.transposed(), |sum, tile| {
+                epilogue(self.scaled(domain, sum, tile), tile)
             });
         };
         match &self.mainloop {
