@@ -93,10 +93,79 @@ fn check(device: &Device, from: Element, to: Element, has_zeros: bool) {
     }
 }
 
+const fn widen_scaled(p: Plan, [from, of_scales, to]: [Element; 3]) -> Kernel<impl Body> {
+    let (widening, operand) = widening(&p, from, to);
+    let [panels, length, rows, depth] = p.dims(["panels", "length", "rows", "depth"]);
+    let (word, scale) = (warpweave_kernels::U32, Type::dynamic(of_scales));
+    let words = p.input(word, "words", &[panels, length], ROW_MAJOR);
+    let scales = p.input(scale, "scales", &[rows], ROW_MAJOR);
+    let wide = p.output(operand.ty(), "wide", &[rows, depth], ROW_MAJOR);
+    let tiles = p.persistent(wide, [64, widening.panel()[1]]);
+    p.body(move || {
+        tiles.for_each(|tile| {
+            let words = words.load((tile.m / 16, 0), widening.words);
+            let scales = [scales.load((tile.m, 0), operand.of(scale).per_row())];
+            for slice in 0..widening.slices() {
+                let products = widening.run_scaled(words, slice, &scales);
+                wide.store((tile.m, slice * 32), products);
+            }
+        })
+    })
+}
+
+/// Each row has another scale: every code of e4m3, or else the same numbers over 256.
+#[expect(unsafe_code, reason = "a GPU cannot check an author's own kernel")]
+fn check_scaled(device: &Device, types @ [from, of_scales, to]: [Element; 3]) {
+    let (bits, rows) = (from.bits() as usize, 256);
+    let (widening, _) = widening(&Plan::new(device.target()), from, to);
+    let depth = widening.panel()[1];
+    let code = |[row, column]: [usize; 2]| ((3 * row + column) % (1 << bits)) as u8;
+    let mut words = vec![0u32; rows * depth * bits / 32];
+    for index in 0..rows * depth {
+        let [row, column] = widening.coordinate(index % (16 * depth));
+        let field = code([index / (16 * depth) * 16 + row, column]);
+        words[index * bits / 32] |= u32::from(field) << (index * bits % 32);
+    }
+    let [divisor, headroom] = match of_scales {
+        E4M3 => [1.0, Widening::<Dyn>::E4M3_HEADROOM.into()],
+        _ => [256.0, 1.0],
+    };
+    let scale = |row: usize| element::read(E4M3, &[row as u8], 0) / divisor;
+    let mut scales = vec![0u8; rows * of_scales.bits() as usize / 8];
+    let mut wide = vec![0u8; 2 * rows * depth];
+    (0..rows).for_each(|row| element::write(of_scales, &mut scales, row, scale(row)));
+    let args = Args::new()
+        .input("words", &words, [rows / 16, 128])
+        .input("scales", Buffer::from(&scales).cast(of_scales), [rows])
+        .output("wide", BufferMut::from(&mut wide).cast(to), [rows, depth]);
+    let kernel = widen_scaled(Plan::new(device.target()), types);
+    // SAFETY: the kernel reaches memory only through tensors, which clip each access.
+    unsafe { device.run(&kernel.build().unwrap(), args) }.unwrap();
+    for index in 0..rows * depth {
+        let value = element::read(from, &[code([index / depth, index % depth])], 0);
+        let (product, mut rounded) = (value * scale(index / depth) / headroom, [0; 2]);
+        element::write(to, &mut rounded, 0, product);
+        let expected = if from == E2M1 {
+            product
+        } else {
+            element::read(to, &rounded, 0)
+        };
+        let found = element::read(to, &wide, index);
+        assert!(
+            found == expected || !product.is_finite(),
+            "{from} {value} times {of_scales} {}, as {to}: {found}",
+            scale(index / depth)
+        );
+    }
+}
+
 fn every_pair(device: &Device) {
-    for from in [E2M1, E4M3, E5M2] {
-        check(device, from, F16, false);
-        check(device, from, BF16, false);
+    for to in [F16, BF16] {
+        for from in [E2M1, E4M3, E5M2] {
+            check(device, from, to, false);
+            check_scaled(device, [from, to, to]);
+        }
+        check_scaled(device, [E2M1, E4M3, to]);
     }
     for (from, to) in [S4, U4, S8, U8]
         .into_iter()

@@ -159,10 +159,12 @@ pub(super) fn assemble<T>(
     if count * element.bits() as usize >= 32 {
         return Fragment::from_words(tv, element, vectors.concat());
     }
-    let values: Vec<Raw> = vectors
-        .iter()
-        .flat_map(|words| unpack(words[0], element).into_iter().take(count))
-        .collect();
+    let elements = |words: &Vec<Raw>| match (element.bits(), count) {
+        // Packing masks a lone byte, and ptxas would not see that extracting it does nothing.
+        (8, 1) => vec![words[0].retagged(Kind::One(element))],
+        _ => unpack(words[0], element).into_iter().take(count).collect(),
+    };
+    let values: Vec<Raw> = vectors.iter().flat_map(elements).collect();
     Fragment::from_raw(tv, element, &values)
 }
 

@@ -45,6 +45,22 @@ fn exponent_bits(element: Element) -> Option<usize> {
     found.map(|known| known.1)
 }
 
+/// The power of two that a float lacks when its bits are only moved into a wider one.
+fn missing_exponent(from: Element, to: Element) -> i32 {
+    let bias = |ty| 1 << (exponent_bits(ty).unwrap_or(1) - 1);
+    bias(to) - bias(from)
+}
+
+/// Where the magnitude of a float starts in a wider one, if its exponent is the low bits of the wide one.
+fn magnitude_place(from: Element, to: Element) -> usize {
+    let [narrow, wide] = [from, to].map(|ty| exponent_bits(ty).unwrap_or(1));
+    16 - from.bits() as usize - (wide - narrow)
+}
+
+fn in_both_halves(half: u32) -> u32 {
+    half * 0x0001_0001
+}
+
 /// How the words lie in registers, and the values that come of them.
 const fn layouts(from: Element, to: Element, a: &TvLayout) -> Planned<[TvLayout; 2]> {
     use Element::*;
@@ -146,6 +162,89 @@ impl<T> Widening<T> {
         zeros: Option<Fragment<T>>,
     ) -> Fragment<T> {
         mark();
+        let (from, to) = (self.from, self.to.element());
+        let is_float = exponent_bits(from).is_some();
+        if is_float && zeros.is_some() {
+            fail(format!("{from} has no zero points\nhelp: pass `None`"));
+        }
+        let zeros = zeros.map(|zeros| self.repeated(&[zeros]));
+        self.by_fields(words, slice, |index, word, lowest| match is_float {
+            true => self.doubled(self.moved(word, from, lowest), missing_exponent(from, to)),
+            false => self.widen(word >> lowest, zeros.as_ref().map(|zeros| zeros[index])),
+        })
+    }
+
+    /// What [`Widening::run_scaled`] leaves out with scales of e4m3, so that none overflows.
+    pub const E4M3_HEADROOM: f32 = 128.0;
+
+    /// As [`Widening::run`] and [`Widening::scaled`] for floats, with half the multiplications. The
+    /// operand's columns fall into equal groups, one for each of `scales`.
+    ///
+    /// Scales lie between -2 and 2, unless they are e4m3: the products of those, which are for
+    /// e2m1, are divided by [`Widening::E4M3_HEADROOM`].
+    #[track_caller]
+    pub fn run_scaled<S>(
+        &self,
+        words: Fragment<u32>,
+        slice: usize,
+        scales: &[Fragment<S>],
+    ) -> Fragment<T> {
+        mark();
+        let (from, to) = (self.from, self.to.element());
+        let (groups, depth) = (scales.len(), self.tv.shape[1]);
+        let is_e4m3 = |scales: &Fragment<S>| scales.ty().element() == Element::E4M3;
+        if groups == 0 || !depth.is_multiple_of(16 * groups) && groups > 1 {
+            fail(format!(
+                "{depth} columns do not fall into {groups} groups of a multiple of 16\nhelp: pass fewer scales"
+            ));
+            return Fragment::fresh(self.tv, to);
+        }
+        if exponent_bits(from).is_none() || scales.iter().any(is_e4m3) && from != Element::E2M1 {
+            fail(format!(
+                "{from} cannot be scaled by {} as it is widened\nhelp: use `run`, and then `scaled`",
+                scales[0].ty().element()
+            ));
+            return Fragment::fresh(self.tv, to);
+        }
+        let (rows, missing) = (self.tv.collapsed(1), missing_exponent(from, to));
+        let raised = |scales: &Fragment<S>| {
+            if !is_e4m3(scales) {
+                let pairs = &scales.cast(self.to).like(rows).data().words;
+                let pairs = pairs
+                    .iter()
+                    .map(|&pair| self.doubled(Val::new(pair), missing).raw);
+                return Fragment::<T>::from_words(rows, to, pairs.collect());
+            }
+            let bytes = &scales.like(rows).data().words;
+            let pairs = (0..rows.values().div_ceil(2)).map(|pair| {
+                // Each byte, with its sign, fills a half, so one shift places both sign and magnitude.
+                let selector = [0x9180u32, 0xb3a2][pair % 2];
+                let pair = Val::<u32>::new(bytes[pair / 2]).permute_bytes(0u32, selector);
+                let place = magnitude_place(Element::E4M3, to);
+                let small = (pair << place) & in_both_halves(0x8000 | 0x7f << place);
+                let exact = self.doubled(small, missing_exponent(Element::E4M3, to));
+                (self.doubled(exact, missing - Self::E4M3_HEADROOM.log2() as i32)).raw
+            });
+            Fragment::from_words(rows, to, pairs.collect())
+        };
+        let scales = self.repeated(&scales.iter().map(raised).collect::<Vec<_>>());
+        self.by_fields(words, slice, |index, word, lowest| {
+            self.product(
+                self.moved(word, from, lowest),
+                scales[index].bitcast(self.pairs()),
+            )
+        })
+    }
+
+    /// The operand number `slice`. `widened` gets the number of one of its words, the packed word
+    /// that this comes of, and the first bit of its fields there.
+    #[track_caller]
+    fn by_fields(
+        &self,
+        words: Fragment<u32>,
+        slice: usize,
+        widened: impl Fn(usize, Val<u32>, usize) -> Val<u32>,
+    ) -> Fragment<T> {
         let (to, slices) = (self.to.element(), self.slices());
         if slice >= slices {
             fail(format!(
@@ -153,70 +252,38 @@ impl<T> Widening<T> {
             ));
             return Fragment::fresh(self.tv, to);
         }
-        let is_float = exponent_bits(self.from).is_some();
-        if is_float && zeros.is_some() {
-            let from = self.from;
-            fail(format!("{from} has no zero points\nhelp: pass `None`"));
-        }
         let (words, count) = (words.like(self.words).values(), WORDS_IN_A_LANE / slices);
-        let zeros = zeros.map(|zeros| self.repeated(&[zeros.cast(self.to)]));
-        let results = (to.bits() / self.from.bits()) as usize;
+        let fields = (0..to.bits() as usize).step_by(self.from.bits() as usize);
         let wide = words
             .chunks(WORDS_IN_A_LANE)
             .flat_map(|panel| &panel[slice * count..][..count])
-            .flat_map(|&word| (0..results).map(move |result| (word, result)))
+            .flat_map(|&word| fields.clone().map(move |lowest| (word, lowest)))
             .enumerate()
-            .map(|(index, (word, result))| {
-                let lowest = result * self.from.bits() as usize;
-                match is_float {
-                    true => self.widen_floats(word, self.from, lowest),
-                    false => self.widen(word >> lowest, zeros.as_ref().map(|zeros| zeros[index])),
-                }
-                .raw
-            });
+            .map(|(index, (word, lowest))| widened(index, word, lowest).raw);
         Fragment::from_words(self.tv, to, wide.collect()).holding(Copies::Equal)
     }
 
     /// `operand`, from [`Widening::run`], with each row times its scale, two floats at a time.
     #[track_caller]
     pub fn scaled(&self, operand: Fragment<T>, scales: Fragment<T>) -> Fragment<T> {
-        self.scaled_in_groups(operand, &[scales])
-    }
-
-    /// As [`Widening::scaled`], with the operand's columns in equal groups, one for each of `scales`.
-    /// Scales of e4m3 are widened as the operand was.
-    #[track_caller]
-    pub fn scaled_in_groups<S>(&self, operand: Fragment<T>, scales: &[Fragment<S>]) -> Fragment<T> {
         mark();
-        let (groups, depth) = (scales.len(), self.tv.shape[1]);
-        if groups == 0 || !depth.is_multiple_of(16 * groups) && groups > 1 {
-            fail(format!(
-                "{depth} columns do not fall into {groups} groups of a multiple of 16\nhelp: pass fewer scales"
-            ));
-            return operand;
-        }
         if self.to.element() == Element::S8 {
             fail("s8 has no packed multiplication\nhelp: scale the accumulator");
             return operand;
         }
-        let (words, nothing) = (operand.like(self.tv).data(), self.pairs().constant(-0.0));
+        let words = &operand.like(self.tv).data().words;
         let product = |(&word, scale): (&_, Val<u32>)| {
-            let pair = Val::<u32>::new(word).bitcast(self.pairs());
-            pair.mul_add(scale.bitcast(self.pairs()), nothing)
-                .bitcast(U32)
+            self.product(Val::new(word), scale.bitcast(self.pairs()))
                 .raw
         };
-        let products = words.words.iter().zip(self.repeated(scales)).map(product);
+        let products = words.iter().zip(self.repeated(&[scales])).map(product);
         Fragment::from_words(self.tv, self.to.element(), products.collect()).held_as(operand)
     }
 
     /// For each word of the operand, its row's element of its group's column, in every part.
-    fn repeated<S>(&self, columns: &[Fragment<S>]) -> Vec<Val<u32>> {
+    fn repeated(&self, columns: &[Fragment<T>]) -> Vec<Val<u32>> {
         let (rows, group) = (self.tv.collapsed(1), self.tv.shape[1] / columns.len());
-        let in_registers = |column: &Fragment<S>| match column.ty().element() == Element::E4M3 {
-            true => column.like(rows).data(),
-            false => column.cast(self.to).like(rows).data(),
-        };
+        let in_registers = |column: &Fragment<T>| column.cast(self.to).like(rows).data();
         let columns: Vec<_> = columns.iter().map(in_registers).collect();
         let word = |value: usize| {
             let [row, k] = self.tv.coordinate(0, value);
@@ -225,38 +292,50 @@ impl<T> Widening<T> {
                 .unwrap_or(0);
             let column = &columns[k / group];
             let bytes = column.element.bits() as usize / 8;
-            let selector: usize = (0..4)
-                .map(|byte| (held * bytes % 4 + byte % bytes) << (4 * byte))
-                .sum();
             let word = Val::<u32>::new(column.words[held * bytes / 4]);
-            let repeated = word.permute_bytes(0u32, selector as u32);
-            match column.element == self.to.element() {
-                true => repeated,
-                false => self.widen_floats(repeated, column.element, 8),
+            if bytes == 2 {
+                // In this form, ptxas has the instruction that uses it pick the half.
+                let half = word.raw.halves(Kind::One(column.element))[held % 2];
+                return Val::new(half.joined(half));
             }
+            word.permute_bytes(0u32, 0x1111 * (held as u32 % 4))
         };
         let parts = 32 / self.to.element().bits() as usize;
         (0..self.tv.values()).step_by(parts).map(word).collect()
     }
 
-    /// The floats of type `from` that start at bit `lowest` of each half of `word`.
-    fn widen_floats(&self, word: Val<u32>, from: Element, lowest: usize) -> Val<u32> {
-        let [narrow, wide] = [from, self.to.element()].map(|ty| exponent_bits(ty).unwrap_or(1));
-        let (bits, halves) = (from.bits() as usize, |half: u32| half * 0x0001_0001);
-        // With its exponent in the low bits of the wide one, even a subnormal only lacks a factor.
-        let place = 16 - bits - (wide - narrow);
+    /// The floats of type `from` that start at bit `lowest` of each half of `word`. With its exponent
+    /// in the low bits of the wide one, even a subnormal only lacks [`missing_exponent`].
+    fn moved(&self, word: Val<u32>, from: Element, lowest: usize) -> Val<u32> {
+        let (bits, halves) = (from.bits() as usize, in_both_halves);
+        let (place, top) = (magnitude_place(from, self.to.element()), 16 - bits);
+        let magnitudes = ((1 << (bits - 1)) - 1) << place;
+        // Where they do not overlap, one multiplication makes a copy for the magnitude and one for
+        // the sign.
+        if place + bits <= top {
+            let (word, lowest) = (word >> (lowest / 8 * 8), lowest % 8);
+            let copies = ((1 << place) | (1 << top)) >> lowest;
+            let field = word & halves(((1 << bits) - 1) << lowest);
+            return (field * Val::<u32>::from(copies as u32)) & halves(0x8000 | magnitudes);
+        }
         let magnitude = match place.checked_sub(lowest) {
             Some(up) => word << up,
             None => word >> (lowest - place),
-        } & halves(((1 << (bits - 1)) - 1) << place);
-        let signs = word << (16 - bits - lowest);
-        let small = signs.bitwise(halves(0x8000), magnitude, |x, sign, rest| x & sign | rest);
-        if narrow == wide {
-            return small;
+        } & halves(magnitudes);
+        (word << (top - lowest)).bitwise(halves(0x8000), magnitude, |x, sign, rest| x & sign | rest)
+    }
+
+    /// Both floats of `pair` times 2 to the `exponent`.
+    fn doubled(&self, pair: Val<u32>, exponent: i32) -> Val<u32> {
+        match exponent {
+            0 => pair,
+            _ => self.product(pair, self.pairs().constant(2f64.powi(exponent))),
         }
-        let (pairs, bias) = (self.pairs(), |bits: usize| 1 << (bits - 1));
-        let factor = pairs.constant(2f64.powi(bias(wide) - bias(narrow)));
-        (small.bitcast(pairs).mul_add(factor, pairs.constant(-0.0))).bitcast(U32)
+    }
+
+    fn product(&self, pair: Val<u32>, factors: Val<Dyn>) -> Val<u32> {
+        let nothing = self.pairs().constant(-0.0);
+        (pair.bitcast(self.pairs()).mul_add(factors, nothing)).bitcast(U32)
     }
 
     fn pairs(&self) -> Type<Dyn> {
@@ -285,7 +364,7 @@ impl<T> Widening<T> {
             // With its top bit set, no byte borrows from the next.
             return (unsigned + (bytes(0x80) - offset)) ^ bytes(0x80);
         }
-        let (pairs, halves) = (self.pairs(), |half: u32| half * 0x0001_0001);
+        let (pairs, halves) = (self.pairs(), in_both_halves);
         // sm_80 has no subtraction of bf16.
         let minus = |x: Val<Dyn>, y: Val<Dyn>| y.mul_add(pairs.constant(-1.0), x);
         let less = |x: Val<Dyn>, offset: u32| {

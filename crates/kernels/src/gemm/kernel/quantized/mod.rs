@@ -14,10 +14,10 @@ use specialized::Specialized;
 
 use super::{Domain, Scheduler};
 use crate::element::Element;
-use crate::gemm::quantized::PANEL_COLUMNS;
+use crate::gemm::quantized::{NVFP4_GROUP, PANEL_COLUMNS};
 use crate::gemm::{Description, Grouping, Major, Quantization, Scales, Schedule};
 use crate::{
-    Dim, Dyn, F32, Fragment, Global, Plan, ROW_MAJOR, Registers, Tile, Type, Var, Work,
+    Dim, Dyn, F32, Fragment, Global, Plan, ROW_MAJOR, Registers, Tile, Type, Var, Widening, Work,
     format_message,
 };
 
@@ -32,6 +32,8 @@ enum Mainloop {
 pub(super) struct Quantized {
     mainloop: Mainloop,
     column_scales: Option<Global<f32>>,
+    /// Whether the weights' scales are e4m3, which leave a factor for the sum.
+    has_headroom: bool,
 }
 
 impl Quantized {
@@ -97,6 +99,7 @@ impl Quantized {
         Quantized {
             mainloop,
             column_scales,
+            has_headroom: matches!(quantization.scales, Scales::Groups(NVFP4_GROUP)),
         }
     }
 
@@ -131,7 +134,11 @@ impl Quantized {
     fn scaled(&self, domain: &Domain, sum: Fragment<Dyn>, mut tile: Tile) -> Fragment<Dyn> {
         tile.n = domain.packed_column(tile, PANEL_COLUMNS);
         self.column_scales.map_or(sum, |scales| {
-            (sum.cast(F32) * scales.per_column(tile, sum)).cast(Type::dynamic(Element::F32))
+            let mut scales = scales.per_column(tile, sum);
+            if self.has_headroom {
+                scales = scales * Widening::<Dyn>::E4M3_HEADROOM;
+            }
+            (sum.cast(F32) * scales).cast(Type::dynamic(Element::F32))
         })
     }
 }
