@@ -15,7 +15,13 @@ fn case(sizes: [usize; 3]) -> Case {
 }
 
 fn every_size(gemm: &mut Gemm) {
-    for sizes in [[1, 1, 1], [3, 130, 129], [70, 264, 400], [5, 8, 0]] {
+    for sizes in [
+        [1, 1, 1],
+        [3, 130, 129],
+        [70, 264, 400],
+        [5, 8, 0],
+        [20, 130, 1200],
+    ] {
         case(sizes).assert(gemm, None);
     }
 }
@@ -29,7 +35,8 @@ fn every_size_and_tile(gemm: &mut Gemm) {
         ("64x128x256_1x1_3_pingpong_tma", "", 0),
         ("16x64x128_1x1_4_cooperative_direct", "_swapped_streamk", 3),
     ] {
-        let case = case([70, 264, 400]);
+        // The scales of a long K are loaded in several rounds.
+        let case = case([70, 264, if splits == 0 { 1200 } else { 400 }]);
         case.assert(gemm, Some(case.kernel(Sm90a, [shape, last], splits)));
     }
 }

@@ -6,7 +6,11 @@ use crate::gemm::kernel::{Domain, GATE_WIDTH};
 use crate::gemm::operands::BLOCK;
 use crate::{
     Dyn, F32, Fragment, Global, Plan, Registers, STRIDED, Tile, Val, Var, Window, format_message,
+    lane_index, when,
 };
+
+/// At least this many lanes hold the same rows, and each loads the scales of another block along K.
+const SHARERS: usize = 4;
 
 /// Consumers read the scales straight from global memory, so any strides will do.
 #[derive(Clone, Copy)]
@@ -21,14 +25,42 @@ pub(in crate::gemm::kernel) struct BlockScales {
     is_gated: bool,
 }
 
-/// The scales of a tile's next partial sums, which are loaded while those before them are computed.
+/// The scales of a tile's next partial sums. They are loaded [`SHARERS`] blocks ahead, since a load
+/// that misses L1 takes longer than a step.
 pub(in crate::gemm::kernel) struct Upcoming {
     scales: BlockScales,
     tile: Tile,
     rows: Window,
     k: Var<Val<i32>>,
-    of_rows: Var<Fragment<f32>>,
-    of_blocks: Vec<Var<Val<f32>>>,
+    /// The block that the first sharer has in `present`.
+    first: Var<Val<i32>>,
+    present: Held,
+    next: Held,
+}
+
+/// The scales of A's rows and of B's blocks of columns.
+type Loaded = (Fragment<f32>, Vec<Val<f32>>);
+
+struct Held(Var<Fragment<f32>>, Vec<Var<Val<f32>>>);
+
+impl Held {
+    fn new((of_rows, of_blocks): Loaded) -> Held {
+        Held(
+            Var::new(of_rows),
+            of_blocks.into_iter().map(Var::new).collect(),
+        )
+    }
+
+    fn get(&self) -> Loaded {
+        (self.0.get(), self.1.iter().map(Var::get).collect())
+    }
+
+    fn set(&self, (of_rows, of_blocks): Loaded) {
+        self.0.set(of_rows);
+        for (held, scale) in self.1.iter().zip(of_blocks) {
+            held.set(scale);
+        }
+    }
 }
 
 pub(in crate::gemm::kernel) struct Factors {
@@ -86,19 +118,28 @@ impl BlockScales {
         let mut leftmost = tile;
         leftmost.n = 0.into();
         let rows = domain.rows_of_a(leftmost);
-        let (of_rows, of_blocks) = self.load(tile, rows, k);
+        let first = k.natural() / BLOCK;
         Upcoming {
             scales: self,
             tile,
             rows,
             k: Var::new(k),
-            of_rows: Var::new(of_rows),
-            of_blocks: of_blocks.into_iter().map(Var::new).collect(),
+            first: Var::new(first),
+            present: Held::new(self.load(tile, rows, first)),
+            next: Held::new(self.load(tile, rows, first + SHARERS)),
         }
     }
 
-    fn load(&self, tile: Tile, rows: Window, k: Val<i32>) -> (Fragment<f32>, Vec<Val<f32>>) {
-        let (k, per_row) = (k.natural() / BLOCK, self.sum.per_row());
+    /// How far apart the lanes are that hold the same rows.
+    fn sharer_stride(&self) -> usize {
+        let row = |lane| self.sum.tv_layout().coordinate(lane, 0)[0];
+        if row(1) == row(0) { 1 } else { SHARERS }
+    }
+
+    /// Each sharer's own block along K, from `first` on.
+    fn load(&self, tile: Tile, rows: Window, first: Val<i32>) -> Loaded {
+        let k = (first + lane_index() / self.sharer_stride() % SHARERS).natural();
+        let per_row = self.sum.per_row();
         let lone = per_row.transposed().per_row();
         let blocks: Vec<_> = if self.is_gated {
             let gate = tile.n / (2 * BLOCK);
@@ -118,19 +159,25 @@ impl BlockScales {
 impl Upcoming {
     /// Takes the factors at the present K, and moves on to the next.
     pub(in crate::gemm::kernel) fn take(&self) -> Factors {
-        let of_rows = self.of_rows.get();
-        let factors = self.of_blocks.iter().map(|scale| of_rows * scale.get());
-        let factors = Factors {
-            of_blocks: factors.collect(),
-            is_gated: self.scales.is_gated,
-        };
-        self.k.update(|k| k + self.scales.depth);
-        let (of_rows, of_blocks) = self.scales.load(self.tile, self.rows, self.k.get());
-        self.of_rows.set(of_rows);
-        for (held, scale) in self.of_blocks.iter().zip(of_blocks) {
-            held.set(scale);
+        let (scales, block) = (&self.scales, self.k.get().natural() / BLOCK);
+        let stride = scales.sharer_stride();
+        let first_sharer = lane_index() & (31 - (SHARERS - 1) * stride);
+        let holder = first_sharer + (block - self.first.get()) * stride;
+        let (of_rows, of_blocks) = self.present.get();
+        let factors = |scale: &Val<f32>| (of_rows * *scale).map(|factor| factor.shuffle(holder));
+        let of_blocks = of_blocks.iter().map(factors).collect();
+        self.k.update(|k| k + scales.depth);
+        // This branch also keeps the assembler from lifting the MMA's wait above the shuffles.
+        let block = self.k.get().natural() / BLOCK;
+        when((block - self.first.get()).eq(SHARERS), || {
+            self.first.set(block);
+            self.present.set(self.next.get());
+            (self.next).set(scales.load(self.tile, self.rows, block + SHARERS));
+        });
+        Factors {
+            of_blocks,
+            is_gated: scales.is_gated,
         }
-        factors
     }
 }
 
