@@ -5,10 +5,11 @@
 
 The method is that of `warpweave.timing`. To add an example, export it and give `EXAMPLES` its problem.
 A file `NAME-ANYTHING.json` is timed as a variant of the example `NAME`, and
-an entry `NAME ANYTHING` is one of several problems for it.
+an entry `NAME ANYTHING` is one of several problems for it. A convolution's problem is in its file's name.
 """
 
 import math
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -29,17 +30,6 @@ from warpweave import timing
 Tensor = Any
 TOLERANCE = 5e-3
 GROUP_SIZES = [9173, 301, 5820, 2047, 7409, 1133, 4100, 2785]
-# Images, channels in and out, height and width, and stride; the filters are 3x3.
-CONVOLUTIONS = [
-    (128, 64, 56, 1),
-    (128, 128, 28, 1),
-    (128, 256, 14, 1),
-    (128, 512, 7, 1),
-    (128, 256, 28, 2),
-    (1, 512, 128, 1),
-    (1, 128, 1024, 1),
-    (8, 320, 64, 1),
-]
 
 
 @dataclass
@@ -204,6 +194,7 @@ def scan() -> Problem:
 
 
 def convolution(images: int, channels: int, size: int, stride: int) -> Problem:
+    """3x3 filters, as many as there are channels, on square images."""
     x = normal(images, size, size, channels)
     filters, bias = normal(channels, 3, 3, channels), normal(channels).float()
     y = normal(images * math.ceil(size / stride) ** 2, channels)
@@ -286,7 +277,6 @@ EXAMPLES: dict[str, Callable[[], Problem]] = {
     "rope_neighbours": partial(rope, 1),
     "rope_halves": partial(rope, 64),
     "scan": scan,
-    **{f"convolution {shape}": partial(convolution, *shape) for shape in CONVOLUTIONS},
     "sparse_bf16 4096": partial(sparse_gemm, torch.bfloat16, 4096),
     "sparse_bf16 8192": partial(sparse_gemm, torch.bfloat16, 8192),
     "sparse_e4m3 4096": partial(sparse_gemm, torch.float8_e4m3fn, 4096),
@@ -304,7 +294,7 @@ def error(kernel: ww.Kernel, problem: Problem) -> float:
 def compare(make: Callable[[], Problem], files: list[Path]) -> tuple[bool, float]:
     """Print a line for the peer and for each kernel.
 
-    Tell whether all were right, and the best one's speed as a share of the peer's.
+    Tell whether all were right, and the first one's speed as a share of the peer's.
     """
     problems = timing.rotation(make, Problem.size)
     first = problems[0]
@@ -323,8 +313,8 @@ def compare(make: Callable[[], Problem], files: list[Path]) -> tuple[bool, float
             ratio = medians[first.peer_name] / median
             line += f"  {ratio:.3f} of {first.peer_name}, error {errors[name]:.1e}"
         print(line, flush=True)
-    best = medians[first.peer_name] / min(medians[name] for name in kernels)
-    return all(each < TOLERANCE for each in errors.values()), best
+    speed = medians[first.peer_name] / medians[files[0].stem]
+    return all(each < TOLERANCE for each in errors.values()), speed
 
 
 def main() -> None:
@@ -336,21 +326,23 @@ def main() -> None:
     cudnn = torch.backends.cudnn.version()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {cudnn}")
     torch.backends.cudnn.benchmark = True
+    examples = dict(EXAMPLES)
+    for file in exports:
+        if sizes := re.fullmatch(r"convolution_(\d+)x(\d+)x(\d+)x(\d+)", file.stem):
+            examples[file.stem] = partial(convolution, *map(int, sizes.groups()))
     right = True
-    speeds: dict[str, list[float]] = {}
-    for title, make in EXAMPLES.items():
+    convolutions = []
+    for title, make in examples.items():
         name = title.split()[0]
         if files := [file for file in exports if file.stem.split("-")[0] == name]:
             print(f"\n{title}")
-            is_right, speed = compare(make, files)
+            is_right, speed = compare(make, sorted(files, key=lambda file: file.stem))
             right &= is_right
-            speeds.setdefault(name, []).append(speed)
-    for name, each in speeds.items():
-        if len(each) > 1:
-            mean, least = geometric_mean(each), min(each)
-            print(
-                f"{name}, best variants: geometric mean {mean:.3f}, least {least:.3f}"
-            )
+            if name.startswith("convolution"):
+                convolutions.append(speed)
+    if convolutions:
+        mean, least = geometric_mean(convolutions), min(convolutions)
+        print(f"\nconvolution: geometric mean {mean:.3f}, least {least:.3f}")
     sys.exit(0 if right else f"a relative error is not below {TOLERANCE}")
 
 

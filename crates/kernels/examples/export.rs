@@ -34,8 +34,9 @@ use std::{env, error::Error, fs, path::PathBuf};
 use attention::attention;
 use gathered_gemm::gathered_gemm;
 use warpweave_kernels::element::Element;
-use warpweave_kernels::gemm::{Description, Schedule};
-use warpweave_kernels::{Kernel, Plan, Target};
+use warpweave_kernels::gemm::planner::Machine;
+use warpweave_kernels::launch::Built;
+use warpweave_kernels::{BuildError, Kernel, Plan, Target};
 
 const fn plan() -> Plan {
     Plan::fixed(Target::Sm90a)
@@ -62,86 +63,47 @@ pub(crate) const KERNELS: &[(&str, &Kernel)] = &[
     ("scan", &scan::scan(plan(), 4096)),
 ];
 
-/// A tile, a cluster and a number of stages, and then any of `pingpong`, `swapped` and `fast`.
-type Tiling = ([usize; 3], [usize; 2], usize, &'static str);
-
-const CONVOLUTIONS: [Tiling; 9] = [
-    ([128, 256, 64], [2, 1], 4, ""),
-    ([256, 128, 64], [2, 1], 4, "swapped"),
-    ([256, 128, 64], [1, 1], 4, ""),
-    ([192, 128, 64], [1, 2], 4, "swapped"),
-    ([192, 128, 64], [2, 1], 4, "swapped"),
-    ([256, 160, 64], [1, 2], 3, ""),
-    ([128, 128, 64], [2, 1], 6, "pingpong"),
-    ([256, 64, 64], [2, 1], 4, "pingpong-swapped"),
-    ([256, 64, 64], [1, 1], 4, "pingpong-swapped"),
+/// Images, channels in and out, height and width, and stride. The filters are 3x3, with a padding of 1.
+const CONVOLUTIONS: [[usize; 4]; 8] = [
+    [128, 64, 56, 1],
+    [128, 128, 28, 1],
+    [128, 256, 14, 1],
+    [128, 512, 7, 1],
+    [128, 256, 28, 2],
+    [1, 512, 128, 1],
+    [1, 128, 1024, 1],
+    [8, 320, 64, 1],
 ];
 
-const SPARSE_BF16: [Tiling; 6] = [
-    ([256, 128, 128], [1, 2], 3, ""),
-    ([256, 128, 128], [2, 1], 3, ""),
-    ([128, 192, 128], [2, 1], 3, ""),
-    ([128, 128, 128], [2, 1], 4, "pingpong"),
-    ([128, 256, 64], [2, 1], 5, ""),
-    ([256, 128, 64], [1, 2], 6, ""),
-];
-
-const SPARSE_E4M3: [Tiling; 4] = [
-    ([128, 128, 256], [2, 1], 3, ""),
-    ([256, 128, 256], [1, 2], 2, "fast"),
-    ([256, 128, 128], [1, 2], 5, "fast"),
-    ([128, 256, 128], [2, 1], 5, "fast"),
-];
-
-fn described(example: &str, input: Element, tiling: Tiling) -> (String, Description) {
-    let (tile @ [m, n, k], cluster @ [rows, columns], stages, words) = tiling;
-    let mut description = Description::new(Target::Sm90a, input, Element::BF16);
-    (description.tile, description.cluster, description.stages) = (tile, cluster, stages);
-    description.dependent_launch = true;
-    description.swapped = words.contains("swapped");
-    description.fast_accumulation = words.contains("fast");
-    if words.contains("pingpong") {
-        description.schedule = Schedule::Pingpong;
-    }
-    let name = format!("{example}-{m}x{n}x{k}-{rows}x{columns}-{words}");
-    (name.trim_end_matches('-').into(), description)
-}
-
-/// The examples that take a description, each in several tilings.
-pub(crate) fn variants() -> Vec<(String, Box<Kernel>)> {
+/// The examples that choose their own tiling, for each problem that is timed.
+pub(crate) fn tiled() -> Result<Vec<(String, Built)>, BuildError> {
     let plan = || Plan::new(Target::Sm90a);
-    let mut variants: Vec<(String, Box<Kernel>)> = Vec::new();
-    for tiling in CONVOLUTIONS {
-        let (name, description) = described("convolution", Element::BF16, tiling);
-        variants.push((
-            name,
-            Box::new(convolution::convolution(plan(), description)),
-        ));
-    }
-    for (example, input, tilings) in [
-        ("sparse_bf16", Element::BF16, &SPARSE_BF16[..]),
-        ("sparse_e4m3", Element::E4M3, &SPARSE_E4M3[..]),
-    ] {
-        for &tiling in tilings {
-            let (name, description) = described(example, input, tiling);
-            variants.push((
-                name,
-                Box::new(sparse_gemm::sparse_gemm(plan(), description)),
-            ));
-        }
-    }
-    variants
+    let convolutions = CONVOLUTIONS.map(|[images, channels, size, stride]| {
+        let pixels = images * size.div_ceil(stride).pow(2);
+        let sms = Machine::typical(Target::Sm90a).sm_count;
+        let name = format!("convolution_{images}x{channels}x{size}x{stride}");
+        let kernel = convolution::convolution(plan(), convolution::tiling([pixels, channels], sms));
+        kernel.build_named(&name).map(|built| (name, built))
+    });
+    let sparse = [Element::BF16, Element::E4M3].map(|input| {
+        let name = format!("sparse_{input}");
+        let kernel = sparse_gemm::sparse_gemm(plan(), sparse_gemm::tiling(input));
+        kernel.build_named(&name).map(|built| (name, built))
+    });
+    convolutions.into_iter().chain(sparse).collect()
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let folder = PathBuf::from(env::args_os().nth(1).unwrap_or("target/exports".into()));
     let failed = |error| format!("cannot write into {}: {error}", folder.display());
     fs::create_dir_all(&folder).map_err(failed)?;
-    let variants = variants();
-    let variants = variants.iter().map(|(name, kernel)| (&**name, &**kernel));
-    for (name, kernel) in KERNELS.iter().copied().chain(variants) {
+    let mut kernels = tiled()?;
+    for &(name, kernel) in KERNELS {
+        kernels.push((name.into(), kernel.build_named(name)?));
+    }
+    for (name, built) in kernels {
         let file = folder.join(name).with_extension("json");
-        fs::write(&file, kernel.build_named(name)?.export()).map_err(failed)?;
+        fs::write(&file, built.export()).map_err(failed)?;
         println!("{}", file.display());
     }
     Ok(())

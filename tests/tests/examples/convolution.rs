@@ -7,7 +7,7 @@ use warpweave_kernels::launch::{Args, Built, Device};
 use warpweave_kernels::{Plan, Target};
 
 use crate::harness::Outcome;
-use crate::programs::convolution::{Mode, check_one, kernel::convolution};
+use crate::programs::convolution::{Mode, check_one, kernel::convolution, kernel::tiling};
 
 fn build(target: Target, change: impl Fn(&mut Description)) -> Built {
     let mut description = Description::new(target, Element::BF16, Element::BF16);
@@ -76,7 +76,24 @@ fn schedules(device: &Device) -> Outcome {
     Ok(())
 }
 
+fn tilings(device: &Device) -> Outcome {
+    for (output, tile) in [
+        ([400_000, 64], [256, 64]),
+        ([16384, 512], [128, 256]),
+        ([100_000, 128], [256, 128]),
+        ([6272, 512], [192, 128]),
+        ([32768, 320], [256, 160]),
+    ] {
+        let description = tiling(output, 132);
+        assert_eq!(description.tile[..2], tile);
+        let built = build(Sm90a, |d| *d = description);
+        check_one(device, &built, [6, 8, 72], [SAME; 2], Args::new())?;
+    }
+    Ok(())
+}
+
 crate::on_both_devices! {
+    convolves_with_each_tiling_of_its_rule: tilings;
     convolves_with_any_geometry: geometries;
     convolves_on_each_schedule: schedules;
 }

@@ -139,24 +139,11 @@ fn the_timed_kernels_assemble_with_no_spill_and_no_serialized_wgmma() {
     }
 }
 
-/// Without `WARPWEAVE_CASES`, only the first tiling of each example.
 #[test]
 #[ignore = "needs ptxas"]
-fn the_timed_variants_assemble_with_no_spill_and_no_serialized_wgmma() {
-    let mut variants = export::variants();
-    if std::env::var_os("WARPWEAVE_CASES").is_none() {
-        variants.dedup_by_key(|(name, _)| name.split('-').next().map(str::to_owned));
+fn the_timed_tilings_assemble_with_no_spill_and_no_serialized_wgmma() {
+    for (_, built) in export::tiled().unwrap() {
+        warpweave_tests::reader::round_trip(built.ptx()).unwrap();
+        warpweave_tests::ptxas::assemble_cleanly(&built).unwrap();
     }
-    let assemble = |(name, kernel): &(String, Box<warpweave_kernels::Kernel>)| {
-        let built = kernel
-            .build_named(name)
-            .map_err(|error| format!("{name}: {error}"))?;
-        warpweave_tests::reader::round_trip(built.ptx())?;
-        warpweave_tests::ptxas::assemble_cleanly(&built)
-    };
-    let failures: Vec<_> = variants
-        .iter()
-        .filter_map(|each| assemble(each).err())
-        .collect();
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

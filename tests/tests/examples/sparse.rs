@@ -6,10 +6,11 @@ use warpweave_kernels::launch::{Args, Built, Device};
 use warpweave_kernels::*;
 
 use crate::harness::{Outcome, compare, random, run};
-use crate::programs::sparse_gemm::{check_one, described, kernel::sparse_gemm, pruned};
+use crate::programs::sparse_gemm::{check_one, kernel::sparse_gemm, pruned};
 
 fn build(input: Element, change: impl Fn(&mut Description)) -> Result<Built, BuildError> {
-    let mut description = described(input);
+    let mut description = Description::new(Target::Sm90a, input, Element::BF16);
+    (description.tile, description.cluster) = ([128, 128, 128], [2, 1]);
     change(&mut description);
     sparse_gemm(Plan::new(description.target), description).build()
 }

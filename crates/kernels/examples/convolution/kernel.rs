@@ -1,7 +1,37 @@
 //! Y = relu(conv(X, filters) + bias) on NHWC tensors, as an implicit GEMM on the library's mainloop.
 
+use warpweave_kernels::element::Element;
 use warpweave_kernels::gemm::{Description, Mainloop, Schedule, Split};
 use warpweave_kernels::*;
+
+/// The tiling for Hopper that takes the least time for Y's `[pixels, filters]` on `sms` SMs.
+pub(crate) fn tiling([pixels, filters]: [usize; 2], sms: usize) -> Description {
+    use Schedule::{Cooperative, Pingpong};
+    // The tile, the cluster, the stages, whether M is wgmma's N, and the schedule.
+    let tilings = [
+        ([256, 64], [1, 1], 4, true, Pingpong),
+        ([128, 256], [2, 1], 4, false, Cooperative),
+        ([256, 128], [2, 1], 4, true, Cooperative),
+        ([192, 128], [1, 2], 4, true, Cooperative),
+        ([256, 160], [1, 2], 3, false, Cooperative),
+    ];
+    let described = tilings.map(|([m, n], cluster, stages, swapped, schedule)| {
+        let mut description = Description::new(Target::Sm90a, Element::BF16, Element::BF16);
+        (description.tile, description.cluster) = ([m, n, 64], cluster);
+        (description.stages, description.swapped) = (stages, swapped);
+        (description.schedule, description.dependent_launch) = (schedule, true);
+        description
+    });
+    let time = |description: &Description| {
+        let ([m, n, _], [down, across]) = (description.tile, description.cluster);
+        let clusters = pixels.div_ceil(m * down) * filters.div_ceil(n * across);
+        let waves = (clusters * down * across).div_ceil(sms);
+        // TMA takes as long to gather a pixel as tensor cores take to multiply it by 128 filters.
+        waves * m * n.max(128)
+    };
+    let fastest = described.into_iter().min_by_key(time);
+    fastest.expect("there are tilings")
+}
 
 const fn sliding(p: &Plan, taps: Dim, names: [&'static str; 4]) -> ConvMode {
     let [before, after, stride, dilation] = p.dims(names);

@@ -7,6 +7,7 @@ pub(crate) mod kernel;
 use harness::{Outcome, compare, dot, random, run};
 use warpweave_kernels::element::{Element, bf16};
 use warpweave_kernels::gemm::Description;
+use warpweave_kernels::gemm::planner::Machine;
 use warpweave_kernels::launch::{Args, Built, Device, View};
 use warpweave_kernels::{Plan, Target};
 
@@ -38,8 +39,6 @@ pub(crate) fn main() -> Outcome {
 }
 
 pub(crate) fn check(device: &Device) -> Outcome {
-    let description = Description::new(device.target(), Element::BF16, Element::BF16);
-    let built = kernel::convolution(Plan::new(device.target()), description).build()?;
     let down = Mode {
         pixels: 8,
         taps: 3,
@@ -53,7 +52,14 @@ pub(crate) fn check(device: &Device) -> Outcome {
         dilation: 1,
         ..down
     };
-    check_one(device, &built, [4, 90, 45], [down, across], Args::new())
+    let sizes @ [images, _, filters] = [4, 90, 45];
+    let pixels = images * down.positions() * across.positions();
+    let description = match device.target() {
+        Target::Sm90a => kernel::tiling([pixels, filters], Machine::of(device).sm_count),
+        target => Description::new(target, Element::BF16, Element::BF16),
+    };
+    let built = kernel::convolution(Plan::new(device.target()), description).build()?;
+    check_one(device, &built, sizes, [down, across], Args::new())
 }
 
 /// Convolves `n` images of `c` channels with `k` filters. Pixels are padded with NaN to 16 bytes.

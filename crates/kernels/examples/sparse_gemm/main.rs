@@ -6,7 +6,7 @@ pub(crate) mod kernel;
 
 use harness::{Outcome, compare, random, run};
 use warpweave_kernels::element::{Element, Scalar, Storage, bf16, e4m3};
-use warpweave_kernels::gemm::{Description, SparseMatrix};
+use warpweave_kernels::gemm::SparseMatrix;
 use warpweave_kernels::launch::{Args, Built, Device, View};
 use warpweave_kernels::{Plan, Target};
 
@@ -14,14 +14,9 @@ pub(crate) fn main() -> Outcome {
     check(&harness::device(Target::Sm90a))
 }
 
-pub(crate) fn described(input: Element) -> Description {
-    let mut description = Description::new(Target::Sm90a, input, Element::BF16);
-    (description.tile, description.cluster) = ([128, 128, 128], [2, 1]);
-    description
-}
-
 pub(crate) fn check(device: &Device) -> Outcome {
-    let build = |input| kernel::sparse_gemm(Plan::new(Target::Sm90a), described(input)).build();
+    let build =
+        |input| kernel::sparse_gemm(Plan::new(Target::Sm90a), kernel::tiling(input)).build();
     check_one::<bf16>(device, &build(Element::BF16)?, [140, 264, 328], Args::new())?;
     check_one::<e4m3>(device, &build(Element::E4M3)?, [140, 264, 328], Args::new())
 }
