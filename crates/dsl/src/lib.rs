@@ -34,7 +34,9 @@ pub use plan::{
     C_ORDER, COLUMN_MAJOR, ConvMode, Dim, K_MAJOR, MN_MAJOR, Plan, ROW_MAJOR, Role, STRIDED,
     Strides, Uniform,
 };
-pub use schedule::{LaunchControl, SplitK, StreamK, Tile, Tiles, Work, for_each_persistent};
+pub use schedule::{
+    Dealer, LaunchControl, SplitK, StreamK, Tile, Tiles, Work, for_each_persistent,
+};
 pub use sync::{
     Mbarrier, Mbarriers, Pipeline, Stage, Turns, cluster_arrive, cluster_wait, fence_async_proxy,
     sync_cluster,

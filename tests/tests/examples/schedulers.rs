@@ -22,7 +22,10 @@ const fn numbered(p: Plan, cluster: [usize; 2]) -> Kernel<impl Body> {
 }
 
 fn any_sizes(device: &Device) -> Outcome {
-    let cases: [(&[i32], usize); 5] = [
+    let mut few = [0; 40];
+    (few[7], few[8], few[26], few[39]) = (520, 3, 1, 600);
+    let cases: [(&[i32], usize); 6] = [
+        (&few, 1200),
         (&[5000, 0, 1, 2048, 2049], 9098),
         (&[0, 0], 7),
         (&[], 7),

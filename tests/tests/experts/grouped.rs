@@ -8,6 +8,10 @@ use warpweave_tests::gemm::{Case, PER_COLUMN, on_gpu, simulated, simulators};
 
 /// Empty groups, groups of several tiles, and 11 rows that belong to none.
 const ENDS: &[i32] = &[3, 3, 150, 219, 219];
+/// More groups, and a longer run of empty ones, than a thread looks through at once.
+const MANY_ENDS: &[i32] = &[
+    1, 2, 3, 4, 5, 6, 7, 20, 29, 29, 29, 29, 29, 29, 29, 29, 29, 29, 30, 95,
+];
 const WILD_ENDS: &[i32] = &[i32::MIN, 70, 20, -1, 90, i32::MAX, 5];
 
 fn exact(sizes: [usize; 3], input: Element) -> Case {
@@ -65,6 +69,7 @@ fn planned(gemm: &mut Gemm) {
     };
     for case in [
         exact([100, 37, 45], BF16).grouped(Grouping::M, WILD_ENDS),
+        exact([100, 40, 48], BF16).grouped(Grouping::M, MANY_ENDS),
         exact([100, 40, 48], TF32).gathered(7),
         with_vectors(exact(sizes, F16)).grouped(Grouping::M, ENDS),
         with_vectors(across)

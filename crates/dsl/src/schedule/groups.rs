@@ -5,9 +5,33 @@ use crate::launch::Expr;
 use crate::plan::Dim;
 use crate::tensor::Global;
 use crate::trace::builder::{call_back, fail, mark};
-use crate::trace::{
-    Divisor, Val, Var, cluster_index, for_range, launch_value, require, when, while_loop,
-};
+use crate::trace::control::repeat;
+use crate::trace::{Divisor, S32, U32, Val, Var, cluster_index, launch_value, require, when};
+
+/// The groups that a thread looks through at once for its next tile. Their loads and arithmetic
+/// overlap, which is several times as fast as one group after another.
+const LOOKAHEAD: usize = 8;
+
+/// What a vector tells of each group.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Given {
+    Size,
+    /// The rows after the last end are one more group.
+    End,
+}
+
+/// A thread's place among the groups, whose tiles are numbered in one sequence.
+pub(super) struct Walk {
+    tiles: Tiles,
+    vector: Global<i32>,
+    given: Given,
+    /// How many the grid has.
+    pub(super) clusters: Val<i32>,
+    group: Var<Val<i32>>,
+    /// That group's first row, and the number of its first tile.
+    first_row: Var<Val<i32>>,
+    first_tile: Var<Val<i32>>,
+}
 
 impl Tiles {
     /// As [`Tiles::for_each`], for a matrix whose rows fall into consecutive groups of `sizes`.
@@ -18,7 +42,7 @@ impl Tiles {
     #[track_caller]
     pub fn for_each_in_groups(&self, sizes: Global<i32>, body: impl Fn(Tile, Val<i32>)) {
         mark();
-        self.walk_groups(sizes, 0, |group, _| sizes.at(group).load(), body);
+        Walk::start(self, sizes, Given::Size).in_turn(body);
     }
 
     /// As [`Tiles::for_each_in_groups`], for groups that are given by the row at which each ends.
@@ -29,71 +53,118 @@ impl Tiles {
     #[track_caller]
     pub fn for_each_between(&self, ends: Global<i32>, body: impl Fn(Tile)) {
         mark();
-        let size = |group: Val<i32>, first: Val<i32>| {
-            let end = Var::new(Val::from(i32::MAX));
-            when(group.lt(ends.extent(0).get()), || {
-                end.set(ends.at(group).load())
-            });
-            end.get().max(first) - first
-        };
-        let in_group = |tile, end| {
+        Walk::start(self, ends, Given::End).in_turn(|tile, end| {
             body(Tile {
                 end: Some(end),
                 ..tile
             })
-        };
-        self.walk_groups(ends, 1, size, in_group);
+        });
     }
+}
 
-    /// Visits a group for each element of `sizes`, and `more` after them. `size` gets a group's
-    /// number and its first row.
+impl Walk {
+    /// Sizes the grid too.
     #[track_caller]
-    fn walk_groups(
-        &self,
-        sizes: Global<i32>,
-        more: usize,
-        size: impl Fn(Val<i32>, Val<i32>) -> Val<i32>,
-        body: impl Fn(Tile, Val<i32>),
-    ) {
-        let (all_rows, groups) = (self.extents[0], sizes.extent(0));
+    pub(super) fn start(tiles: &Tiles, vector: Global<i32>, given: Given) -> Walk {
+        let (extents, groups) = (tiles.extents, vector.extent(0));
         let is_one = |extent: &Dim| *extent == Dim::fixed(1);
-        let batches_are_groups = is_one(&self.extents[2]) || self.extents[2] == groups;
+        let batches_are_groups = is_one(&extents[2]) || extents[2] == groups;
         if !batches_are_groups
-            || !self.extents[3..].iter().all(is_one)
-            || !sizes.part().extents[1..].iter().all(is_one)
+            || !extents[3..].iter().all(is_one)
+            || !vector.part().extents[1..].iter().all(is_one)
         {
             fail(
                 "groups divide the rows of one matrix by one vector of sizes, and this has further modes\n\
                  help: schedule with `persistent_over`, and walk those modes in the body",
             );
         }
-        let (step, height) = (self.shape[0] * self.cluster[0], self.band_height());
         require(
-            (Expr::from(all_rows) + step).at_most(i32::MAX),
+            (Expr::from(extents[0]) + tiles.shape[0] * tiles.cluster[0]).at_most(i32::MAX),
             "the last tile must end before coordinate 2^31",
         );
-        let clusters = self.launch((self.along(0) + groups) * self.along(1));
-        let in_band = Divisor::new(self.along(1) * height);
-        let (index, start) = (Var::new(cluster_index()), Var::new(Val::from(0)));
-        for_range(groups.get() + more, |group| {
-            let first = start.get();
-            let size = size(group, first).min(all_rows.get() - first).max(0);
-            let rows = (size + (step - 1)).natural() / step;
-            let count = rows * launch_value(self.along(1));
-            let next_tile = || {
-                let (band, within) = in_band.div_rem(index.get());
-                let height = (rows - band * height).min(height);
-                let tile = self.place([band, within % height, within / height], group);
-                let tile = Tile {
-                    m: (first + tile.m).natural(),
-                    ..tile
-                };
-                call_back(|| body(tile, first + size));
-                index.update(|index| index + clusters);
-            };
-            while_loop(|| index.get().lt(count), next_tile);
-            index.update(|index| index - count);
-            start.set(first + size);
+        let zero = || Var::new(Val::from(0));
+        Walk {
+            tiles: *tiles,
+            vector,
+            given,
+            clusters: tiles.launch((tiles.along(0) + groups) * tiles.along(1)),
+            group: zero(),
+            first_row: zero(),
+            first_tile: zero(),
+        }
+    }
+
+    /// The clusters take the tiles in turn.
+    fn in_turn(&self, body: impl Fn(Tile, Val<i32>)) {
+        let number = Var::new(cluster_index());
+        repeat(|| {
+            let ((tile, end), exists) = (self.find(number.get()), !self.has_ended());
+            when(exists, || call_back(|| body(tile, end)));
+            number.update(|number| number + self.clusters);
+            exists
         });
+    }
+
+    /// Whether the last [`Walk::find`] was for a number past all tiles.
+    pub(super) fn has_ended(&self) -> Val<bool> {
+        let last = self.vector.extent(0).get() - usize::from(self.given == Given::Size);
+        self.group.get().gt(last)
+    }
+
+    /// How many clusters' worth of tiles these rows have from top to bottom.
+    fn height(&self, rows: Val<i32>) -> Val<i32> {
+        let step = self.tiles.shape[0] * self.tiles.cluster[0];
+        (rows + (step - 1)).natural() / step
+    }
+
+    /// Where the group that is `ahead` of the present one ends, if it starts at the row `first`.
+    fn end(&self, (group, ahead): (Val<i32>, usize), first: Val<i32>) -> Val<i32> {
+        let exists = (self.vector.extent(0).get() - group).gt(ahead);
+        let told = self.vector.at(group).offset(ahead).only_if(exists).load();
+        let rows = self.tiles.extents[0].get();
+        match self.given {
+            Given::Size => first + told.min(rows - first).max(0),
+            Given::End => exists.select(told.min(rows), rows).max(first),
+        }
+    }
+
+    /// Passes the next groups, up to the one that has tile `number`. Returns whether it passed all
+    /// that it looked at, and else the row at which that one ends.
+    fn advance(&self, number: Val<i32>) -> (Val<bool>, Val<i32>) {
+        let (group, columns) = (
+            self.group.get().natural(),
+            launch_value(self.tiles.along(1)),
+        );
+        let (mut row, mut tile) = (self.first_row.get(), self.first_tile.get());
+        let (mut passes, mut own_end) = (Val::from(true), row);
+        for ahead in 0..LOOKAHEAD {
+            let end = self.end((group, ahead), row);
+            (row, tile) = (end, tile + self.height(end - row) * columns);
+            (own_end, passes) = (passes.select(end, own_end), number.ge(tile));
+            self.first_row.update(|first| passes.select(row, first));
+            self.first_tile.update(|first| passes.select(tile, first));
+            (self.group).update(|own| passes.select(group + (ahead + 1), own));
+        }
+        (passes, own_end)
+    }
+
+    /// This CTA's tile in the cluster's worth of this `number`, and the row at which its group ends.
+    /// Numbers must not decrease.
+    pub(super) fn find(&self, number: Val<i32>) -> (Tile, Val<i32>) {
+        let end = Var::new(Val::from(0));
+        repeat(|| {
+            let (passed_all, own_end) = self.advance(number);
+            end.set(own_end);
+            passed_all & !self.has_ended()
+        });
+        let (first, end, most) = (self.first_row.get(), end.get(), self.tiles.band_height());
+        let in_band = Divisor::new(self.tiles.along(1) * most);
+        let (band, within) = in_band.div_rem(number - self.first_tile.get());
+        let height = (self.height(end - first) - band * most).min(most).max(1);
+        let column = (within.cast(U32) / height.cast(U32)).cast(S32);
+        let place = [band, within - column * height, column];
+        let tile = self.tiles.place(place, self.group.get().natural());
+        let m = (first + tile.m).natural();
+        (Tile { m, ..tile }, end)
     }
 }

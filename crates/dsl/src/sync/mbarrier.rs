@@ -167,7 +167,7 @@ impl Mbarrier {
     }
 
     /// Arrives at CTA `rank`'s, where `condition` holds. It publishes nothing beyond this CTA.
-    pub(super) fn signal_if(self, condition: impl FnOnce() -> Val<bool>, rank: Val<i32>) {
+    pub(crate) fn signal_if(self, condition: impl FnOnce() -> Val<bool>, rank: Val<i32>) {
         let barrier = in_block(self.0.raw, rank).address();
         condition().raw.emit_if(Op::MbarrierArrive {
             space: Space::Cluster,

@@ -206,10 +206,13 @@ impl Mainloop {
                 Kind::specialized(p, &description, [a, b])
             }
         };
-        let acc = kind.acc();
+        let (acc, ring) = match &kind {
+            Kind::Specialized(mainloop) => (mainloop.acc(), Some(mainloop.ring)),
+            other => (other.acc(), None),
+        };
         Mainloop {
             kind,
-            scheduler: Scheduler::plan(p, &description, domain, acc),
+            scheduler: Scheduler::plan(p, &description, domain, acc).dealt(p, ring),
             acc,
             common_extents: None,
         }
@@ -241,7 +244,7 @@ impl Mainloop {
         let acc = mainloop.acc();
         Mainloop {
             kind: Kind::Quantized(mainloop),
-            scheduler: Scheduler::plan(p, &description, domain, acc),
+            scheduler: Scheduler::plan(p, &description, domain, acc).dealt(p, mainloop.ring()),
             acc,
             common_extents: None,
         }

@@ -1,9 +1,9 @@
 //! Whole tiles, groups, stream-K or split-K, behind one interface.
 
-use super::Domain;
+use super::{Domain, Ring};
 use crate::gemm::{Description, Grouping, Schedule, Split};
 use crate::{
-    Dyn, Fragment, Plan, Registers, SplitK, StreamK, Target, Tile, Tiles, Val, Var, Work,
+    Dealer, Dyn, Fragment, Plan, Registers, SplitK, StreamK, Target, Tile, Tiles, Val, Var, Work,
     format_message, thread_index, when, while_loop,
 };
 
@@ -14,6 +14,7 @@ pub(super) struct Scheduler {
     shape: [usize; 2],
     step: usize,
     parts: Parts,
+    dealer: Option<Dealer>,
 }
 
 /// How tiles are split along K.
@@ -66,7 +67,17 @@ impl Scheduler {
             shape: [m, n],
             step,
             parts,
+            dealer: None,
         }
+    }
+
+    /// With groups along M, the producer of `ring` takes each tile when it is free. A group's last
+    /// tile is short, so CTAs that took turns would drift apart, and each read B from memory.
+    pub(super) const fn dealt(mut self, p: &Plan, ring: Option<Ring>) -> Scheduler {
+        if let (Some(ring), Some((Grouping::M, _))) = (ring, self.domain.groups) {
+            self.dealer = Some(p.dealer(self.tiles, ring.producer, ring.consumers));
+        }
+        self
     }
 
     /// Calls `prefetch` with an operand (0 for A), a tile and one of its first `steps` along K, so
@@ -107,7 +118,10 @@ impl Scheduler {
         match (&self.parts, self.domain.groups) {
             (Parts::Stream(stream), _) => stream.for_each(body),
             (Parts::Cluster(split), _) => split.run(body),
-            (Parts::Whole, Some((Grouping::M, ends))) => self.tiles.for_each_between(ends, whole),
+            (Parts::Whole, Some((Grouping::M, ends))) => match self.dealer {
+                Some(dealer) => dealer.for_each_between(ends, whole),
+                None => self.tiles.for_each_between(ends, whole),
+            },
             (Parts::Whole, Some((Grouping::K, _)) | None) => self.tiles.for_each(whole),
         }
     }

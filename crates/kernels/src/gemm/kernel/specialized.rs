@@ -17,7 +17,7 @@ const WGMMA_ROWS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Specialized {
-    ring: Ring,
+    pub(super) ring: Ring,
     loads: [Load; 2],
     mma: GroupMma<Dyn, Dyn>,
     promotion: Option<Promotion>,

@@ -12,7 +12,7 @@ pub(super) use block_scales::{BlockScales, Upcoming};
 use multistage::Multistage;
 use specialized::Specialized;
 
-use super::{Domain, Scheduler};
+use super::{Domain, Ring, Scheduler};
 use crate::element::Element;
 use crate::gemm::quantized::{NVFP4_GROUP, PANEL_COLUMNS};
 use crate::gemm::{Description, Grouping, Major, Quantization, Scales, Schedule};
@@ -108,6 +108,13 @@ impl Quantized {
         match &self.mainloop {
             Mainloop::Multistage(mainloop) => mainloop.mma.acc.transposed(),
             Mainloop::Specialized(mainloop) => mainloop.mma.acc.transposed(),
+        }
+    }
+
+    pub(super) const fn ring(&self) -> Option<Ring> {
+        match &self.mainloop {
+            Mainloop::Multistage(_) => None,
+            Mainloop::Specialized(mainloop) => Some(mainloop.ring),
         }
     }
 

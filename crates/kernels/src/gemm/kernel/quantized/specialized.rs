@@ -14,7 +14,7 @@ const SPARE_REGISTERS: usize = 40;
 
 #[derive(Clone, Copy)]
 pub(super) struct Specialized {
-    ring: Ring,
+    pub(super) ring: Ring,
     activations: Load,
     weights: WeightTiles,
     pub(super) mma: GroupMma<Dyn, Dyn, space::Registers>,
