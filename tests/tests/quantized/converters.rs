@@ -11,6 +11,14 @@ const fn widening(p: &Plan, from: Element, to: Element) -> (Widening<Dyn>, Regis
     (p.widening(Type::dynamic(from), operand), operand)
 }
 
+/// Sets the bits of value number `index`.
+fn put(widening: &Widening<Dyn>, words: &mut [u32], index: usize, field: u32) {
+    for bit in (0..8).filter(|bit| field >> bit & 1 == 1) {
+        let at = widening.bit(index, bit);
+        words[at / 32] |= 1 << (at % 32);
+    }
+}
+
 const fn widen(p: Plan, from: Element, to: Element, has_zeros: bool) -> Kernel<impl Body> {
     let (widening, operand) = widening(&p, from, to);
     let [panels, length, rows, depth] = p.dims(["panels", "length", "rows", "depth"]);
@@ -65,7 +73,7 @@ fn check(device: &Device, from: Element, to: Element, has_zeros: bool) {
     for index in 0..rows * depth {
         let [row, column] = places[index % places.len()];
         let field = value([index / places.len() * 16 + row, column]) as u32 % count as u32;
-        words[index * bits / 32] |= field << (index * bits % 32);
+        put(&widening, &mut words, index, field);
     }
     let bytes = |count| vec![0u8; count * to.bits() as usize / 8];
     let (mut zeros, mut wide) = (bytes(rows), bytes(rows * depth));
@@ -124,7 +132,7 @@ fn check_scaled(device: &Device, types @ [from, of_scales, to]: [Element; 3]) {
     for index in 0..rows * depth {
         let [row, column] = widening.coordinate(index % (16 * depth));
         let field = code([index / (16 * depth) * 16 + row, column]);
-        words[index * bits / 32] |= u32::from(field) << (index * bits % 32);
+        put(&widening, &mut words, index, field.into());
     }
     let [divisor, headroom] = match of_scales {
         E4M3 => [1.0, Widening::<Dyn>::E4M3_HEADROOM.into()],

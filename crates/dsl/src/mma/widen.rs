@@ -16,11 +16,16 @@ const PANEL_ROWS: usize = 16;
 /// One 16-byte load.
 const WORDS_IN_A_LANE: usize = 4;
 
+/// For each of the four e2m1 in a half word that become bf16, where its bits lie, the lowest first.
+/// A shift and a mask then place each of the first three.
+const E2M1_BITS: [[usize; 4]; 4] = [[6, 7, 8, 15], [3, 4, 5, 12], [0, 1, 2, 9], [13, 14, 10, 11]];
+
 /// A planned conversion of packed integers or floats to an A operand of `T`s. It is exact for every
 /// finite input, and needs no conversion instruction.
 ///
 /// The values come in panels of [`Widening::panel`] rows and columns. A panel is 128 words, of
 /// which each lane of a warp loads four at once, in the order that [`Widening::coordinate`] gives.
+/// [`Widening::bit`] tells where the bits of each value go.
 #[non_exhaustive]
 pub struct Widening<T> {
     /// The panels that hold the operand's rows, one to a row. Copy into these registers.
@@ -151,6 +156,19 @@ impl<T> Widening<T> {
         [row, column + value / in_a_slice * self.tv.shape[1]]
     }
 
+    /// Where bit number `bit` of value number `index` lies in a panel. A value's bits are side by
+    /// side, unless e2m1 becomes bf16.
+    pub const fn bit(&self, index: usize, bit: usize) -> usize {
+        match self.is_scattered() {
+            true => index / 4 * 16 + E2M1_BITS[index % 4][bit],
+            false => index * self.from.bits() as usize + bit,
+        }
+    }
+
+    const fn is_scattered(&self) -> bool {
+        self.from.is(Element::E2M1) && self.to.element().is(Element::BF16)
+    }
+
     /// The operand that is number `slice` along K in the panels `words`, less the zero point of
     /// each row if there are any. Those are integers from the narrow type's least to one past its
     /// greatest. Floats have none.
@@ -169,7 +187,7 @@ impl<T> Widening<T> {
         }
         let zeros = zeros.map(|zeros| self.repeated(&[zeros]));
         self.by_fields(words, slice, |index, word, lowest| match is_float {
-            true => self.doubled(self.moved(word, from, lowest), missing_exponent(from, to)),
+            true => self.doubled(self.moved(word, lowest), missing_exponent(from, to)),
             false => self.widen(word >> lowest, zeros.as_ref().map(|zeros| zeros[index])),
         })
     }
@@ -230,7 +248,7 @@ impl<T> Widening<T> {
         let scales = self.repeated(&scales.iter().map(raised).collect::<Vec<_>>());
         self.by_fields(words, slice, |index, word, lowest| {
             self.product(
-                self.moved(word, from, lowest),
+                self.moved(word, lowest),
                 scales[index].bitcast(self.pairs()),
             )
         })
@@ -304,19 +322,19 @@ impl<T> Widening<T> {
         (0..self.tv.values()).step_by(parts).map(word).collect()
     }
 
-    /// The floats of type `from` that start at bit `lowest` of each half of `word`. With its exponent
+    /// The floats that come after `lowest` bits of others in each half of `word`. With its exponent
     /// in the low bits of the wide one, even a subnormal only lacks [`missing_exponent`].
-    fn moved(&self, word: Val<u32>, from: Element, lowest: usize) -> Val<u32> {
-        let (bits, halves) = (from.bits() as usize, in_both_halves);
+    fn moved(&self, word: Val<u32>, lowest: usize) -> Val<u32> {
+        let (from, bits, halves) = (self.from, self.from.bits() as usize, in_both_halves);
         let (place, top) = (magnitude_place(from, self.to.element()), 16 - bits);
         let magnitudes = ((1 << (bits - 1)) - 1) << place;
-        // Where they do not overlap, one multiplication makes a copy for the magnitude and one for
-        // the sign.
-        if place + bits <= top {
-            let (word, lowest) = (word >> (lowest / 8 * 8), lowest % 8);
-            let copies = ((1 << place) | (1 << top)) >> lowest;
-            let field = word & halves(((1 << bits) - 1) << lowest);
-            return (field * Val::<u32>::from(copies as u32)) & halves(0x8000 | magnitudes);
+        if self.is_scattered() {
+            let placed = match lowest / bits {
+                field @ ..3 => word << (3 * field),
+                // These three shifts of its four bits overlap nowhere, so their sum has no carry.
+                _ => ((word >> 10) & halves(0b11011)) * (1u32 << 3 | 1 << 8 | 1 << 14),
+            };
+            return placed & halves(0x8000 | magnitudes);
         }
         let magnitude = match place.checked_sub(lowest) {
             Some(up) => word << up,

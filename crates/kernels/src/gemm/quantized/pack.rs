@@ -192,23 +192,18 @@ impl Weights {
 
     /// `sources` has the column that goes to each place.
     fn pack_panels(&self, packing: &Packing, sources: &[Option<usize>], bytes: &mut [u8]) {
-        let (order, depth, bits) = (
-            packing.panel_order(),
-            packing.depth(),
-            self.element.bits() as usize,
-        );
-        let (along_k, mask) = (self.k.div_ceil(depth), u8::MAX >> (8 - bits));
+        let (order, depth) = (packing.panel_order(), packing.depth());
+        let along_k = self.k.div_ceil(depth);
         bytes
             .par_chunks_mut(PANEL_BYTES)
             .enumerate()
             .for_each(|(number, panel)| {
                 let (left, top) = (number / along_k * PANEL_COLUMNS, number % along_k * depth);
                 let batch = left / (sources.len() / self.batches);
-                for (index, [across, down]) in order.iter().enumerate() {
+                for (index, [across, down]) in order.places.iter().enumerate() {
                     if let Some(column) = sources[left + across].filter(|_| top + down < self.k) {
-                        let value =
-                            self.values[column * self.k + self.row(batch, top + down)] & mask;
-                        panel[index * bits / 8] |= value << (index * bits % 8);
+                        let value = self.values[column * self.k + self.row(batch, top + down)];
+                        order.write(panel, index, value);
                     }
                 }
             });

@@ -104,6 +104,40 @@ pub(super) struct Part {
     pub(super) bytes: Range<usize>,
 }
 
+/// How values lie in a panel.
+pub(super) struct PanelOrder {
+    /// The column and row of each value in turn.
+    pub(super) places: Vec<[usize; 2]>,
+    /// For each field of a half word, the bits that each value sets.
+    fields: Vec<Vec<u16>>,
+}
+
+impl PanelOrder {
+    /// The first byte of the half word that has value number `index`, and its field.
+    fn field(&self, index: usize) -> (usize, &[u16]) {
+        let count = self.fields.len();
+        (
+            2 * (index >> count.ilog2()),
+            &self.fields[index & (count - 1)],
+        )
+    }
+
+    /// Writes the low bits of `value` into a panel that has zeros there.
+    pub(super) fn write(&self, panel: &mut [u8], index: usize, value: u8) {
+        let (at, field) = self.field(index);
+        let [low, high] = field[usize::from(value) & (field.len() - 1)].to_le_bytes();
+        panel[at] |= low;
+        panel[at + 1] |= high;
+    }
+
+    pub(super) fn read(&self, panel: &[u8], index: usize) -> u8 {
+        let (at, field) = self.field(index);
+        let half = u16::from_le_bytes([panel[at], panel[at + 1]]);
+        let bit = |bit: u32| u8::from(half & field[1 << bit] != 0) << bit;
+        (0..field.len().ilog2()).map(bit).sum()
+    }
+}
+
 impl Quantization {
     /// With these scales, and zero points or none.
     pub const fn new(scales: Scales, zeros: bool) -> Quantization {
@@ -401,16 +435,25 @@ impl Packing {
         )
     }
 
-    /// The column and row, in a panel, of each of its values in turn.
-    pub(super) fn panel_order(&self) -> Vec<[usize; 2]> {
+    pub(super) fn panel_order(&self) -> PanelOrder {
         let (p, ty) = (Plan::new(Target::Sm80), Type::dynamic(self.activations));
         let shape = [PANEL_COLUMNS, 8, 256 / self.activations.bits() as usize];
         let sum = Type::dynamic(crate::gemm::description::accumulator_for(self.activations));
         let mma = p.warp_mma(Atom::sync(shape, ty, ty, sum), p.threads(32), [1, 1], shape);
         let widening: Widening<_> = p.widening(Type::dynamic(self.element), mma.a);
-        (0..PANEL_COLUMNS * self.depth())
-            .map(|index| widening.coordinate(index))
-            .collect()
+        let bits = self.element.bits() as usize;
+        let stored = |index: usize, value: usize| {
+            let ones = (0..bits).filter(|bit| value >> bit & 1 == 1);
+            ones.map(|bit| 1 << widening.bit(index, bit)).sum()
+        };
+        PanelOrder {
+            places: (0..PANEL_COLUMNS * self.depth())
+                .map(|index| widening.coordinate(index))
+                .collect(),
+            fields: (0..16 / bits)
+                .map(|index| (0..1 << bits).map(|value| stored(index, value)).collect())
+                .collect(),
+        }
     }
 
     /// A buffer with its header, and zeros after that.

@@ -1,6 +1,6 @@
 //! Reads packed weights back, a column at a time.
 
-use super::packing::{PANEL_BYTES, PANEL_COLUMNS, Part};
+use super::packing::{PANEL_BYTES, PANEL_COLUMNS, PanelOrder, Part};
 use super::{Packing, Scales};
 use crate::element;
 use crate::gemm::operands::BLOCK;
@@ -8,7 +8,7 @@ use crate::gemm::operands::BLOCK;
 pub(in crate::gemm) struct Unpacked<'a> {
     packing: Packing,
     bytes: &'a [u8],
-    order: Vec<[usize; 2]>,
+    order: PanelOrder,
 }
 
 impl<'a> Unpacked<'a> {
@@ -68,14 +68,16 @@ impl<'a> Unpacked<'a> {
         let of_column = read("column_scales", column).unwrap_or(1.0);
         for (index, &[_, first]) in self
             .order
+            .places
             .iter()
             .enumerate()
             .filter(|(_, at)| at[0] == column % PANEL_COLUMNS)
         {
             for row in (first..k).step_by(depth) {
                 let shared = quantization.group_of(row) * self.packing.padded_n() + column;
-                let value = element::read(element, &panels[row / depth * PANEL_BYTES..], index)
-                    - read("zeros", shared).unwrap_or(0.0);
+                let code = self.order.read(&panels[row / depth * PANEL_BYTES..], index);
+                let value =
+                    element::read(element, &[code], 0) - read("zeros", shared).unwrap_or(0.0);
                 if let Some(weight) =
                     weights.get_mut(read("order", batch * k + row).map_or(row, |row| row as usize))
                 {
