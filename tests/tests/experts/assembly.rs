@@ -1,4 +1,4 @@
-//! The kernels that real expert layers get have no spill and no serialized wgmma.
+//! The kernels that real expert layers get, which have no spill and no serialized wgmma.
 
 use std::collections::HashSet;
 
@@ -76,4 +76,22 @@ fn the_planners_choices_assemble_cleanly() {
         || (),
         |(), kernel| assemble_cleanly(&kernel.build().unwrap()),
     );
+}
+
+#[test]
+fn large_groups_get_wide_tiles_that_keep_b_in_l2() {
+    let gemm = simulated(Target::Sm90a);
+    for &shape in &SHAPES[..3] {
+        // The plain GEMMs of bf16, and of fp8 with block scales.
+        for problem in &problems(shape)[..2] {
+            let kernel = gemm.choose(problem).unwrap().description;
+            assert_eq!(
+                (&kernel.tile[..2], kernel.cluster),
+                (&[128, 256][..], [1, 2])
+            );
+            assert!(!kernel.evict_b);
+        }
+    }
+    let streaming = gemm.choose(&problems(SHAPES[3])[0]).unwrap();
+    assert!(streaming.description.evict_b);
 }

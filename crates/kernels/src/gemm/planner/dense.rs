@@ -14,10 +14,16 @@ const PROMOTED_REGISTERS: usize = 128;
 
 /// The most rows of A for which all tiles that read a tile of B run at the same time.
 const FEW_ROWS: usize = 512;
+/// The most rows of a mean group for which one tile covers most groups. A group's tiles start in turn.
+const FEW_ROWS_IN_A_GROUP: usize = 64;
 
 /// Whether a dense B is read about once, so that what L2 should keep is A and D.
 pub(super) fn evicts_b(problem: &Problem) -> bool {
-    problem.quantization.is_none() && problem.m <= FEW_ROWS && problem.n > problem.m
+    let few = match problem.grouping {
+        Some(Grouping::M) => FEW_ROWS_IN_A_GROUP,
+        Some(Grouping::K) | None => FEW_ROWS,
+    };
+    problem.quantization.is_none() && problem.m <= few && problem.n > problem.m
 }
 
 /// The simplest kernel for `problem`. If it does not exist, none does.

@@ -7,6 +7,7 @@ mod cost;
 mod cta;
 mod dense;
 mod fitted;
+mod groups;
 mod machine;
 mod packed;
 mod rates;
@@ -44,7 +45,10 @@ pub(super) fn ranked(problem: &Problem, machine: Machine) -> impl Iterator<Item 
     let (own, problem) = (blackwell::kernels(problem, machine.target), *problem);
     let target = blackwell::fallback(machine.target);
     let weighed = std::iter::once_with(move || weighed(&problem, Machine { target, ..machine }));
-    own.chain(weighed.flatten())
+    let for_groups = groups::kernel(&typical(&problem), machine);
+    let first = for_groups.map(|kernel| fastest_use(&problem, kernel, machine).choice());
+    let others = (weighed.flatten()).filter(move |choice| Some(choice.description) != for_groups);
+    own.chain(first).chain(others)
 }
 
 /// What the GEMM kernel sees of `problem`, with each group as a batch of the mean size.
