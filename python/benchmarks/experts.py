@@ -41,10 +41,10 @@ def check(got: Tensor, expected: Tensor) -> None:
     assert error < 1e-2, error
 
 
-def mxfp4(experts: int, n: int, k: int) -> ww.Layer:
+def four_bits(experts: int, n: int, k: int, dtype: str, group: int) -> ww.Layer:
     values = np.random.randint(-4, 5, (n, k), np.int8)
-    scales = np.ones((n, k // 32), np.float32)
-    layer = ww.QuantizedWeight(values, "e2m1", scales=scales, group_size=32)
+    scales = np.ones((n, k // group), np.float32)
+    layer = ww.QuantizedWeight(values, dtype, scales=scales, group_size=group)
     return ww.Layer.stack([layer] * experts)
 
 
@@ -68,7 +68,9 @@ def grouped(experts: int, m: int, n: int, k: int) -> float:
     )
     is_streaming = m < 16 * experts
     if is_streaming:
-        calls["mxfp4"] = partial(ww.grouped_mm, a, mxfp4(experts, n, k), offs)
+        for name, form in {"mxfp4": ("e2m1", 32), "int4": ("s4", 128)}.items():
+            weights = four_bits(experts, n, k, *form)
+            calls[name] = partial(ww.grouped_mm, a, weights, offs)
         calls["copy"] = partial(torch.empty_like(b).copy_, b)
     times = microseconds(calls)
     print(
@@ -79,8 +81,8 @@ def grouped(experts: int, m: int, n: int, k: int) -> float:
         f"  over torch {times['torch'] / times['bf16']:.3f}, fp8 over bf16 {times['bf16'] / times['fp8']:.3f}"
     )
     if is_streaming:
-        # A copy moves 32 bits for each weight.
-        for name, bits in {"bf16": 16, "fp8": 8, "mxfp4": 4.5}.items():
+        # A copy moves 32 bits for each weight. Packed weights have 16 for each group's scale.
+        for name, bits in {"bf16": 16, "fp8": 8, "mxfp4": 4.5, "int4": 4.125}.items():
             print(f"  {name}: {bits / 32 * times['copy'] / times[name]:.3f} of a copy")
     return times["torch"] / times["bf16"]
 
