@@ -66,9 +66,10 @@ impl SharedOperand {
         self.descriptors.pattern.transposed
     }
 
-    /// The descriptor of each instruction.
-    pub(super) fn of(&self, tiling: &Tiling, stage: Stage) -> Vec<ptx::Operand> {
+    /// From an instruction to its descriptor. Trace each just before its wgmma: if those of a long group
+    /// are all live at once, ptxas gives up on uniform registers for the whole kernel.
+    pub(super) fn of(&self, tiling: &Tiling, stage: Stage) -> impl Fn(usize) -> ptx::Operand {
         let group = traced_at(&self.groups, tiling.role.warp() / (WARPGROUP / WARP));
-        self.descriptors.of(stage, group)
+        self.descriptors.by_number(stage, group)
     }
 }

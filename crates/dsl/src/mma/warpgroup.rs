@@ -273,13 +273,13 @@ impl Plan {
 }
 
 impl<A, C, S> GroupMma<A, C, S> {
-    /// Issues one group. `a` holds A's operand for each instruction, along M and then K, and so
+    /// Issues one group. `a` gives A's operand for each instruction, along M and then K, and so
     /// does `sparsity` unless the MMA is dense.
     fn issue_group(
         &self,
         operands: &Operands,
         acc: &Var<Fragment<C>>,
-        (a, sparsity): (&[WgmmaA], &[Sparsity]),
+        (a, sparsity): (impl Fn(usize) -> WgmmaA, &[Sparsity]),
         b: Stage,
         accumulate: Val<bool>,
     ) {
@@ -308,10 +308,10 @@ impl<A, C, S> GroupMma<A, C, S> {
                 let (at, d, b) = (
                     index % rows + rows * k,
                     d.to_vec(),
-                    b[index / rows + columns * k],
+                    b(index / rows + columns * k),
                 );
                 let accumulate = if k == 0 { first } else { true.into() };
-                let (a, transpose_b) = (a[at], descriptors.is_transposed());
+                let (a, transpose_b) = (a(at), descriptors.is_transposed());
                 emit(match sparsity.get(at) {
                     None => Op::Wgmma {
                         form,
@@ -398,7 +398,7 @@ impl<A, C> GroupMma<A, C, space::Registers> {
             .chunks(4)
             .map(|words| WgmmaA::Registers([0, 1, 2, 3].map(|i| words[i].reg())))
             .collect();
-        self.issue_group(operands, acc, (&a, sparsity), b, accumulate);
+        self.issue_group(operands, acc, (|at| a[at], sparsity), b, accumulate);
     }
 }
 
@@ -434,12 +434,9 @@ impl<A, C> GroupMma<A, C> {
             return crate::trace::builder::refused();
         };
         tiling.role.check_running();
-        let a: Vec<WgmmaA> = descriptors
-            .of(tiling, a)
-            .into_iter()
-            .map(WgmmaA::Descriptor)
-            .collect();
-        self.issue_group(operands, acc, (&a, sparsity), b, accumulate);
+        let descriptor = descriptors.of(tiling, a);
+        let a = |at| WgmmaA::Descriptor(descriptor(at));
+        self.issue_group(operands, acc, (a, sparsity), b, accumulate);
     }
 
     /// Consumes `count` stages of `ring`, and returns the sum of their products.

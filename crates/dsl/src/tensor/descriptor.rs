@@ -273,6 +273,17 @@ impl Descriptors {
 
     /// The descriptor of each instruction, `offset` elements further on.
     pub(crate) fn of(&self, stage: Stage, offset: Val<i32>) -> Vec<ptx::Operand> {
+        (0..self.instructions.size() as usize)
+            .map(self.by_number(stage, offset))
+            .collect()
+    }
+
+    /// As `of`, but each descriptor is traced only when it is asked for.
+    pub(crate) fn by_number(
+        &self,
+        stage: Stage,
+        offset: Val<i32>,
+    ) -> impl Fn(usize) -> ptx::Operand {
         self.part.note(Use::AsyncRead);
         let (chunk, group) = (self.pattern.chunk as i64, offset / self.pattern.chunk);
         let at = self
@@ -285,15 +296,11 @@ impl Descriptors {
             + at.stage
             + moving.natural() / chunk as i32
             + self.bits as i32;
-        let low = |index| first + ((piece + self.instructions.at(index)) / chunk) as i32;
-        (0..self.instructions.size())
-            .map(|index| {
-                low(index)
-                    .raw
-                    .joined(Raw::bits(Kind::U32, self.bits >> 32))
-                    .operand()
-            })
-            .collect()
+        move |index| {
+            let low = first + ((piece + self.instructions.at(index as i64)) / chunk) as i32;
+            let high = Raw::bits(Kind::U32, self.bits >> 32);
+            low.raw.joined(high).operand()
+        }
     }
 }
 
