@@ -50,7 +50,8 @@ fn is_independent(instruction: &Instruction) -> bool {
     op.is_pure()
         || matches!(
             op,
-            Op::TensorPrefetch { .. }
+            Op::Prefetch { .. }
+                | Op::TensorPrefetch { .. }
                 | Op::Im2colPrefetch { .. }
                 | Op::Break
                 | Op::Exit

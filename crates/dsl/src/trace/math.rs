@@ -85,6 +85,14 @@ impl Val<f32> {
 }
 
 impl Val<u32> {
+    /// How many of its bits are set.
+    #[doc(alias = "popc")]
+    #[track_caller]
+    pub fn count_ones(self) -> Val<u32> {
+        mark();
+        Val::new(self.raw.unary(Unary::Popc))
+    }
+
     /// The high 32 bits of the product.
     #[track_caller]
     pub fn mul_high(self, other: impl IntoVal<u32>) -> Val<u32> {

@@ -217,6 +217,15 @@ impl<T> Pointer<T> {
     pub fn address(self) -> Val<u64> {
         Val::new(self.address.retagged(Kind::U64))
     }
+
+    /// Asks L2 to fetch the element. At the start of a body it runs while a
+    /// [dependent launch](crate::Plan::dependent_launch) still waits.
+    #[track_caller]
+    pub fn prefetch(self) {
+        mark();
+        let address = self.address.address();
+        self.inside.raw.emit_if(Op::Prefetch { address });
+    }
 }
 
 impl<T> Pointer<T, space::Shared> {
