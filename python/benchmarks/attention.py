@@ -50,8 +50,8 @@ KERNELS = {
     256: ["wgmma 128x80", "mma.sync 128x64"],
 }
 DECODE_KERNELS = [
-    f"mma.sync 16x{keys} stages={stages} split"
-    for keys, stages in [(16, 2), (16, 3), (32, 2), (32, 3), (64, 2)]
+    *(f"wgmma 64x{keys} stages={n} split" for keys in (32, 64, 128) for n in (2, 3)),
+    "mma.sync 16x32 stages=3 split",
 ]
 
 Call = Callable[..., Any]

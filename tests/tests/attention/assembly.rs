@@ -12,7 +12,7 @@ use crate::case::{Case, Keys};
 use crate::run::run;
 
 /// Training, prefill and decode as models have them, on so small a GPU that tiles go in pairs.
-fn uses(sizes: [usize; 2]) -> [Case; 8] {
+fn uses(sizes: [usize; 2]) -> [Case; 9] {
     let full = Case {
         sizes,
         backward: true,
@@ -31,6 +31,11 @@ fn uses(sizes: [usize; 2]) -> [Case; 8] {
         keys: Keys::Pages(16),
         backward: false,
         ..ragged.clone()
+    };
+    let full_paged = Case {
+        window: [None; 2],
+        sequences: vec![[130, 197]],
+        ..paged.clone()
     };
     let decode = Case {
         sequences: vec![[1, 70]],
@@ -62,6 +67,7 @@ fn uses(sizes: [usize; 2]) -> [Case; 8] {
         local,
         variant,
         deterministic,
+        full_paged,
     ]
 }
 
@@ -69,9 +75,18 @@ fn uses(sizes: [usize; 2]) -> [Case; 8] {
 fn cases() -> Vec<(Target, Case)> {
     if std::env::var_os("WARPWEAVE_ALL_SIZES").is_none() {
         let [_, causal, ragged, paged, decode, ..] = uses([128; 2]);
-        let [full, ..] = uses([64; 2]);
+        let [full, narrow_causal, .., full_paged] = uses([64; 2]);
         let on_ampere = (Target::Sm80, causal.clone());
-        let on_hopper = [full, causal, ragged, paged, decode].map(|case| (Target::Sm90a, case));
+        let on_hopper = [
+            full,
+            narrow_causal,
+            full_paged,
+            causal,
+            ragged,
+            paged,
+            decode,
+        ];
+        let on_hopper = on_hopper.map(|case| (Target::Sm90a, case));
         return on_hopper.into_iter().chain([on_ampere]).collect();
     }
     let sizes = [[128; 2], [64; 2], [256; 2], [96; 2], [192; 2], [192, 128]];

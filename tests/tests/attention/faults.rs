@@ -3,7 +3,7 @@
 use warpweave_kernels::Target;
 use warpweave_kernels::attention::{Append, Attention, Gradients, Heads, Tiling};
 use warpweave_kernels::element::{Element, bf16};
-use warpweave_kernels::launch::{Device, Executor};
+use warpweave_kernels::launch::{Device, Executor, Simulator};
 use warpweave_tests::parallel::check_all;
 
 use crate::array::Array;
@@ -11,10 +11,11 @@ use crate::case::{Case, Inputs, Keys, Values};
 use crate::reference::{Results, flat};
 use crate::run::{check, run};
 
-const TILINGS: [Tiling; 3] = [
+const TILINGS: [Tiling; 4] = [
     Tiling::wgmma(128, 128),
     Tiling::mma_sync(64, 32),
     Tiling::mma_sync(16, 32).with_stages(2).split(),
+    Tiling::wgmma(64, 64).split(),
 ];
 
 fn set(values: &mut Values, value: impl Fn(usize) -> f64) {
@@ -27,7 +28,7 @@ fn set(values: &mut Values, value: impl Fn(usize) -> f64) {
 }
 
 /// The results of each mainloop, on inputs that `change` has changed.
-fn results(executor: &mut Executor, case: &Case, change: impl Fn(&mut Inputs)) -> [Results; 3] {
+fn results(executor: &mut Executor, case: &Case, change: impl Fn(&mut Inputs)) -> [Results; 4] {
     let mut inputs = case.inputs();
     change(&mut inputs);
     TILINGS.map(|tiling| {
@@ -128,19 +129,30 @@ fn very_negative_scores_give_the_mean(executor: &mut Executor) {
 
 /// The first of 40 queries sees one key, so all its tile's parts but the first are empty for it.
 fn empty_parts_change_nothing(executor: &mut Executor) {
-    let case = Case {
-        keys: Keys::Cache,
-        window: [Some(0), Some(0)],
-        tiling: Some(Tiling::mma_sync(64, 16).split()),
-        ..Case::new(64, &[[90, 90], [90, 0], [90, 200]])
-    };
-    let inputs = case.inputs();
-    let o = run(executor, &case, &inputs).unwrap().o;
-    assert_eq!(
-        (&o[0][..], &o[2][..]),
-        (&inputs.v[0][..], &inputs.v[2][110..])
-    );
-    assert!(o[1].iter().flatten().flatten().all(|&value| value == 0.0));
+    for tiling in [Tiling::mma_sync(64, 16), Tiling::wgmma(64, 16)] {
+        let case = Case {
+            keys: Keys::Cache,
+            window: [Some(0), Some(0)],
+            tiling: Some(tiling.split()),
+            ..Case::new(64, &[[90, 90], [90, 0], [90, 200]])
+        };
+        let inputs = case.inputs();
+        let o = run(executor, &case, &inputs).unwrap().o;
+        assert_eq!(
+            (&o[0][..], &o[2][..]),
+            (&inputs.v[0][..], &inputs.v[2][110..])
+        );
+        assert!(o[1].iter().flatten().flatten().all(|&value| value == 0.0));
+        // A block that counted twice would change these.
+        check(
+            executor,
+            &Case {
+                window: [Some(20), Some(0)],
+                ..case
+            },
+        )
+        .unwrap();
+    }
 }
 
 fn keys_with_no_query_get_zero_gradients(executor: &mut Executor) {
@@ -172,8 +184,70 @@ fn groups_of_24_heads(executor: &mut Executor) {
 
 /// Sizes that the random problems seldom have, and that get kernels of their own.
 fn narrow_heads_with_many_queries_or_one_block_of_keys(executor: &mut Executor) {
-    for lens in [[2050, 20], [70, 197]] {
-        check(executor, &Case::new(8, &[lens])).unwrap();
+    for keys in [Keys::Dense, Keys::Pages(16)] {
+        for lens in [[2050, 20], [70, 197]] {
+            let case = Case {
+                keys,
+                kv_heads: 3,
+                ..Case::new(8, &[lens])
+            };
+            check(executor, &case).unwrap();
+        }
+    }
+}
+
+/// TMA loads the pages before the last, and fills those after it with zeros.
+fn a_sequence_ends_in_any_page_of_a_block(executor: &mut Executor) {
+    for page in [16, 32, 48] {
+        let case = Case {
+            keys: Keys::Pages(page),
+            ..Case::new(64, &[1, 16, 45, 127, 128, 129, 200].map(|keys| [2, keys]))
+        };
+        check_each(executor, &case);
+    }
+}
+
+/// With δ from the rounded output, about one in five of the first problems exceeds the bound.
+fn gradients_of_few_terms(executor: &mut Executor) {
+    for seed in 0..12 {
+        let case = Case {
+            backward: true,
+            sinks: seed % 4 == 3,
+            seed,
+            ..Case::new(64, &[[2, 2]])
+        };
+        check(executor, &case).unwrap();
+    }
+    for (size, lens) in [(64, [300, 1]), (8, [3, 200])] {
+        check(
+            executor,
+            &Case {
+                backward: true,
+                ..Case::new(size, &[lens])
+            },
+        )
+        .unwrap();
+    }
+}
+
+/// Each width of head has its own tile of queries. These end in each part of one, and a tile of keys
+/// takes no step, one step or several.
+fn backward_tiles_end_anywhere(executor: &mut Executor) {
+    for size in [40, 104, 256] {
+        let causal = Case {
+            window: [None, Some(0)],
+            backward: true,
+            ..Case::new(size, &[[145, 260]])
+        };
+        let ragged = Case {
+            sequences: vec![[130, 40], [0, 50], [17, 140]],
+            ragged_queries: true,
+            keys: Keys::Ragged,
+            ..causal.clone()
+        };
+        for case in [causal, ragged] {
+            check(executor, &case).unwrap();
+        }
     }
 }
 
@@ -239,6 +313,9 @@ on_both_devices! {
     keys_with_no_query_get_zero_gradients
     groups_of_24_heads
     narrow_heads_with_many_queries_or_one_block_of_keys
+    a_sequence_ends_in_any_page_of_a_block
+    gradients_of_few_terms
+    backward_tiles_end_anywhere
     empty_tensors
     a_very_uneven_batch
 }
@@ -358,6 +435,39 @@ fn numbers_out_of_range_stay_inside_the_tensors() {
     );
 }
 
+/// On 40 SMs, whose CTAs take 1 to 8 heads abreast. The second run finds the counters as the first left
+/// them.
+#[test]
+fn decode_joins_its_parts_in_one_kernel_or_two() {
+    let cases = [
+        (4, 6, &[[1, 900], [1, 0], [1, 130], [1, 1500]][..], 1),
+        (8, 1, &[[2, 700]], 1),
+        (1, 4, &[[1, 5000], [1, 3], [1, 3]], 1),
+        (1, 4, &[[1, 5000]], 2),
+        (3, 8, &[[5, 600], [5, 300]], 2),
+    ];
+    check_all(
+        cases,
+        || (),
+        |(), (kv_heads, group, sequences, kernels)| {
+            let mut simulator = Simulator::new(Target::Sm90a);
+            simulator.resident_clusters = 40;
+            let mut executor = Executor::new(&Device::Simulator(simulator));
+            let case = Case {
+                keys: Keys::Pages(16),
+                window: [None, Some(0)],
+                sinks: true,
+                kv_heads,
+                group,
+                ..Case::new(64, sequences)
+            };
+            (0..2).try_for_each(|_| check(&mut executor, &case))?;
+            assert_eq!(executor.kernels().len(), kernels, "{case:?}");
+            Ok(())
+        },
+    );
+}
+
 /// The simulator's seed changes the order of warps, CTAs and TMA's sums.
 #[test]
 fn the_deterministic_mode_gives_the_same_bits() {
@@ -367,7 +477,7 @@ fn the_deterministic_mode_gives_the_same_bits() {
         ..Case::new(64, &[[20, 400]])
     };
     let gradients = |seed| {
-        let mut simulator = warpweave_kernels::launch::Simulator::new(Target::Sm90a);
+        let mut simulator = Simulator::new(Target::Sm90a);
         simulator.options.seed = seed;
         let mut executor = Executor::new(&Device::Simulator(simulator));
         let results = run(&mut executor, &case, &case.inputs()).unwrap();

@@ -125,7 +125,7 @@ fn what_no_kernel_takes_is_refused() {
     );
     assert!(
         refusal(of(Q, KV, KV).tiling(Tiling::wgmma(96, 64)))
-            .ends_with("each 64 queries, and does not split")
+            .ends_with("a warpgroup for each 64 queries")
     );
     assert_eq!(
         refusal_on(Target::Sm75, of(Q, KV, KV), Q),

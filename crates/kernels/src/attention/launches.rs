@@ -1,15 +1,17 @@
 //! Records the launches of each call.
 
-use super::Heads;
-use super::kernel::{Forward, Job, STATISTICS_TILE, Side, Spec};
+use super::kernel::{Forward, Job, Side, Spec, dq_extents, statistics_tile};
 use super::problem::{MOST_TOKENS, Operand, Problem};
-use super::tiling;
+use super::{Heads, Instructions, tiling};
 use crate::Target;
 use crate::element::Element;
 use crate::launch::{Args, CachedKernel, Device, Error, Executor, Sequence, Slot, View};
 
 /// The warps that an SM holds if each has all the registers that it can.
 const WIDE_WARPS: usize = 8;
+
+/// The most heads whose CTAs read the same tokens side by side.
+const MOST_ABREAST: usize = 8;
 
 /// A kernel's tensor.
 type Binding = (&'static str, Slot, View);
@@ -164,12 +166,24 @@ impl<'a> Recorder<'a> {
             ..problem.spec()
         };
         let lse = has_lse.then(|| (self.slot("lse"), o.heads.log_sum_exp()));
-        if forward.tiling.split {
-            return self.split(spec, forward, tensors, (o, lse));
-        }
         tensors.push(("o", self.slot("o"), o.heads.grouped(group)));
         tensors.extend(lse.map(|(slot, heads)| ("lse", slot, heads.grouped(group))));
-        self.launch(&spec, Job::Forward(forward), &tensors)
+        match forward.tiling.split {
+            true => self.split(spec, forward, tensors),
+            false => self.launch(&spec, Job::Forward(forward), &tensors),
+        }
+    }
+
+    /// The CTAs of a split kernel that run at once.
+    fn resident(&self, spec: &Spec, forward: Forward) -> Result<usize, Error> {
+        let (target, sms) = self.device();
+        if forward.tiling.instructions == Instructions::Wgmma {
+            return Ok(sms);
+        }
+        let kernel = self.kernel(spec, Job::Forward(forward))?;
+        let recipe = kernel.built().recipe();
+        let fit = target.blocks_per_sm(recipe.threads, recipe.shared_bytes) as usize;
+        Ok(sms * fit.min(WIDE_WARPS / forward.tiling.warps))
     }
 
     fn split(
@@ -177,69 +191,47 @@ impl<'a> Recorder<'a> {
         spec: Spec,
         forward: Forward,
         mut tensors: Vec<Binding>,
-        (o, lse): (&Operand, Option<(Slot, Heads)>),
     ) -> Result<(), Error> {
-        let (problem, (target, sms)) = (self.problem, self.device());
+        let (problem, joins) = (self.problem, forward.joins);
         let join_spec = Spec {
             sinks: spec.sinks,
             ..problem.plain_spec()
         };
-        let (spec, job) = (
-            Spec {
-                sinks: false,
-                ..spec
-            },
-            Job::Forward(Forward {
-                lse: true,
-                ..forward
-            }),
-        );
-        let kernel = self.kernel(&spec, job)?;
-        let recipe = kernel.built().recipe();
-        let fit = target.blocks_per_sm(recipe.threads, recipe.shared_bytes) as usize;
-        let workers = sms * fit.min(WIDE_WARPS / forward.tiling.warps);
+        let spec = Spec {
+            sinks: spec.sinks && joins,
+            ..spec
+        };
+        let mainloop = Forward {
+            lse: forward.lse && joins,
+            ..forward
+        };
+        let resident = self.resident(&spec, mainloop)?;
         let packs = problem.group().div_ceil(forward.pack) * problem.k.heads.heads;
         let tiles = problem.query_tiles(forward.tokens()) * packs;
-        self.dims.push(("workers", workers));
+        let abreast = (2..=MOST_ABREAST.min(resident))
+            .rfind(|&count| packs.is_multiple_of(count))
+            .unwrap_or(1);
+        let workers = resident / abreast * abreast;
+        self.dims
+            .extend([("workers", workers), ("abreast", abreast)]);
 
         // Each CTA after the first, and each tile, starts one part.
-        let tokens = forward.tokens().min(o.heads.tokens);
-        let parts = |size| {
-            Heads::new(
-                workers + tiles,
-                tokens,
-                forward.pack.min(problem.group()),
-                size,
-            )
-        };
-        let (mut joined, table) = (Vec::new(), self.scratch(Element::S32, &[tiles, 2]));
-        for (names, heads) in [
-            (["o", "part_o"], parts(o.heads.size)),
-            (["lse", "part_lse"], parts(1)),
-        ] {
-            let (slot, [part, token, head]) =
-                (self.scratch(Element::F32, &heads.extents()), heads.strides);
-            let extents = [heads.batches, heads.size, heads.tokens, heads.heads];
-            tensors.push((names[0], slot, heads.grouped(heads.heads)));
-            joined.push((
-                names[1],
-                slot,
-                View::strided(extents, [part, 1, token, head]),
-            ));
+        let tokens = forward.tokens().min(problem.q.heads.tokens);
+        let (slots, heads) = (workers + tiles, forward.pack.min(problem.group()));
+        for (name, size) in [("part_o", problem.v.heads.size), ("part_lse", 1)] {
+            let [slot, token, head] = Heads::new(slots, tokens, heads, size).strides;
+            let extents = [slots, size, tokens, heads];
+            let view = View::strided(extents, [slot, 1, token, head]);
+            tensors.push((name, self.scratch(Element::F32, &extents), view));
         }
-        let table = ("parts", table, [tiles, 2].into());
-        tensors.push(table);
-        self.launch(&spec, job, &tensors)?;
-        joined.extend([table, self.bind("o", o)]);
-        joined.extend(lse.map(|(slot, heads)| ("lse", slot, heads.view())));
-        self.launch(
-            &join_spec,
-            Job::Join {
-                forward,
-                many: workers > 8 * tiles,
-            },
-            &joined,
-        )
+        if joins {
+            return self.launch(&spec, Job::Forward(mainloop), &tensors);
+        }
+        let table = self.scratch(Element::S32, &[tiles, 2]);
+        tensors.push(("parts", table, [tiles, 2].into()));
+        self.launch(&spec, Job::Forward(mainloop), &tensors)?;
+        let many = workers > 8 * tiles;
+        self.launch(&join_spec, Job::Join { forward, many }, &tensors)
     }
 
     pub(super) fn backward(mut self, [o, d_o, dq, dk, dv]: &[Operand; 5]) -> Result<(), Error> {
@@ -264,17 +256,20 @@ impl<'a> Recorder<'a> {
         }
         let passes = tiling::backward(problem, target);
         let adds_dq = passes.iter().any(|pass| pass.adds_dq);
-        let padded = problem.query_tiles(STATISTICS_TILE) * STATISTICS_TILE;
+        let tile = statistics_tile(&problem.plain_spec());
+        let padded = problem.query_tiles(tile) * tile;
         let mut tensors = [q, k, v, o, d_o, dq, dk, dv]
             .map(|operand| self.bind(operand.name, operand))
             .to_vec();
         tensors.push(("lse", self.slot("lse"), q.heads.log_sum_exp().view()));
-        let mut scratch = |name, columns| {
-            let extents = [padded, columns, q.heads.heads];
-            (name, self.scratch(Element::F32, &extents), extents.into())
-        };
-        tensors.push(scratch("statistics", 2));
-        tensors.extend(adds_dq.then(|| scratch("dq_sum", q.heads.size)));
+        let extents = [padded, 2, q.heads.heads];
+        let statistics = self.scratch(Element::F32, &extents);
+        tensors.push(("statistics", statistics, extents.into()));
+        if adds_dq {
+            let extents = dq_extents(padded, q.heads.size, q.heads.heads);
+            let sum = self.scratch(Element::F32, &extents);
+            tensors.push(("dq_sum", sum, extents.into()));
+        }
 
         self.launch(
             &problem.plain_spec(),
@@ -289,7 +284,7 @@ impl<'a> Recorder<'a> {
                 .saturating_mul(heads);
             let spec = Spec {
                 paired: tiling::pairs(problem, tiles, sms),
-                sinks: false,
+                sinks: problem.sinks.is_some() && pass.makes == [false; 2],
                 ..problem.spec()
             };
             self.launch(&spec, Job::Backward(pass), &tensors)?;

@@ -1,6 +1,6 @@
 //! Chooses a problem's kernels.
 
-use super::kernel::{Forward, Pass, Side, Spec};
+use super::kernel::{Forward, Pass, SHORTEST_TMA_RUN, Side, Spec};
 use super::problem::Problem;
 use crate::Target;
 use crate::element::Element;
@@ -33,7 +33,7 @@ pub struct Tiling {
     pub warps: usize,
     /// The blocks of K, and of V, in shared memory.
     pub stages: usize,
-    /// Whether all CTAs get equal shares of the keys, which a second kernel joins.
+    /// Whether all CTAs get equal shares of the keys, whose parts are then joined.
     pub split: bool,
 }
 
@@ -69,7 +69,7 @@ impl Tiling {
         Tiling { stages, ..self }
     }
 
-    /// With the keys split. Only mma.sync can.
+    /// With the keys split.
     pub const fn split(self) -> Tiling {
         Tiling {
             split: true,
@@ -90,8 +90,8 @@ impl Tiling {
             || keys % 16 != 0
         {
             "a tile has 16 to 256 queries and keys, in multiples of 16, and 1 to 8 stages"
-        } else if is_wgmma && (queries % 64 != 0 || warps != queries / 16 || self.split) {
-            "wgmma takes a warpgroup for each 64 queries, and does not split"
+        } else if is_wgmma && (queries % 64 != 0 || warps != queries / 16) {
+            "wgmma takes a warpgroup for each 64 queries"
         } else if is_wgmma && spec.cache == Element::E4M3 {
             "only mma.sync reads e4m3"
         } else if !is_wgmma && (!matches!(warps, 1 | 2 | 4 | 8) || queries % (16 * warps) != 0) {
@@ -138,6 +138,12 @@ fn has_wgmma(problem: &Problem, target: Target) -> bool {
 }
 
 fn decode(problem: &Problem, spec: &Spec, target: Target) -> Tiling {
+    let has_small_pages = spec.page_run.is_some_and(|run| run < SHORTEST_TMA_RUN);
+    if has_wgmma(problem, target) && !has_small_pages {
+        // With more bytes in flight, decode from pages is slower.
+        let keys = if spec.widths()[0] <= 64 { 128 } else { 64 };
+        return Tiling::wgmma(64, keys).split();
+    }
     let fits = |&rows: &usize| tiles(problem, rows, pack(problem, rows)) <= 1;
     let rows = [16, 32].into_iter().find(fits).unwrap_or(64);
     let [width, _] = spec.widths();
@@ -165,11 +171,11 @@ fn mma_sync(spec: &Spec, target: Target) -> Tiling {
 
 /// `is_large` says whether each SM has many tiles.
 fn wgmma(problem: &Problem, spec: &Spec, is_large: bool) -> Tiling {
-    // Square tiles waste least at a band's edge, and rules and pages need registers and powers of two.
-    let is_plain = spec.window == [false; 2]
-        && spec.variant.is_none()
-        && !spec.soft_cap
-        && !spec.is_bounded(Side::Keys);
+    // Square tiles waste least at a band's edge, and rules need registers.
+    let has_no_rules = spec.window == [false; 2] && spec.variant.is_none() && !spec.soft_cap;
+    let is_dense = has_no_rules && !spec.is_bounded(Side::Keys);
+    // The block that a sequence ends in is slow, unless TMA loads its other pages.
+    let is_plain = is_dense || (has_no_rules && spec.page_run >= Some(SHORTEST_TMA_RUN));
     let padded = |keys: usize| problem.longest(Side::Keys).next_multiple_of(keys);
     match spec.widths() {
         // Narrow heads are bound by the softmax, which a third warpgroup hides better.
@@ -179,7 +185,7 @@ fn wgmma(problem: &Problem, spec: &Spec, is_large: bool) -> Tiling {
         [0..=64, _] if is_plain && (161..=208).contains(&problem.longest(Side::Keys)) => {
             Tiling::wgmma(128, 208)
         }
-        [0..=128, _] if is_plain && padded(160) <= padded(128) + padded(128) / 32 => {
+        [0..=128, _] if is_dense && padded(160) <= padded(128) + padded(128) / 32 => {
             Tiling::wgmma(128, 160)
         }
         [65..=128, _] if spec.variant.is_some() => Tiling::wgmma(128, 96),
@@ -221,10 +227,15 @@ pub(super) fn forward(
         Instructions::Wgmma if problem.k.heads.is_empty() => mma_sync(&spec, target),
         Instructions::Wgmma | Instructions::MmaSync => tiling,
     };
+    let pack = pack(problem, tiling.queries);
+    // One CTA can join a tile of few rows and few parts in about the time that a launch takes.
+    let is_small =
+        queries.saturating_mul(pack) <= 16 && sms <= count(tiling.queries).saturating_mul(17);
     let forward = Forward {
         tiling,
-        pack: pack(problem, tiling.queries),
+        pack,
         lse,
+        joins: tiling.split && tiling.instructions == Instructions::Wgmma && is_small,
     };
     Ok((
         forward,
@@ -240,29 +251,27 @@ pub(super) fn backward(problem: &Problem, target: Target) -> Vec<Pass> {
         None => Instructions::MmaSync,
     };
     let spec = problem.spec();
-    let is_plain = spec.ragged == [false; 2]
-        && spec.window == [false; 2]
-        && !spec.soft_cap
-        && spec.variant.is_none();
-    let pass = |side, makes: [bool; 2]| Pass {
+    let is_plain = !spec.soft_cap && spec.variant.is_none();
+    let pass_by = |instructions, side, makes: [bool; 2]| Pass {
         instructions,
         side,
         makes,
         // As many as the registers and the shared memory hold; with mma.sync, that is 99 KiB.
         columns: match (instructions, spec.widths()[0]) {
             (Instructions::Wgmma, ..=64) if is_plain => 128,
-            (Instructions::Wgmma, 193..) if makes[0] => 32,
+            (Instructions::Wgmma, 193..) if makes[0] => 48,
             (Instructions::Wgmma, _) | (Instructions::MmaSync, ..=64) => 64,
             (Instructions::MmaSync, ..=192) => 32,
             (Instructions::MmaSync, _) => 16,
         },
         adds_dq: false,
     };
+    let pass = |side, makes| pass_by(instructions, side, makes);
     let (dq, dkv) = (
         pass(Side::Queries, [true, false]),
         pass(Side::Keys, [true; 2]),
     );
-    match spec.widths() {
+    let mut passes = match spec.widths() {
         // The registers hold only one of dK and dV.
         [129..=256, _] => vec![
             pass(Side::Keys, [true, false]),
@@ -274,5 +283,10 @@ pub(super) fn backward(problem: &Problem, target: Target) -> Vec<Pass> {
             ..dkv
         }],
         _ => vec![dkv, dq],
+    };
+    // With so few terms, the rounding of O would be most of the error of dQ and dK.
+    if spec.sizes[1] <= 16 || problem.longest(Side::Keys) <= 32 {
+        passes.insert(0, pass_by(Instructions::MmaSync, Side::Queries, [false; 2]));
     }
+    passes
 }

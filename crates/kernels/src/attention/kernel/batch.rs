@@ -7,7 +7,10 @@ use super::{Side, Spec};
 use crate::attention::{Extents, Segment};
 use crate::element::Element;
 use crate::launch::Expr;
-use crate::{Dim, Divisor, Dyn, Global, Plan, ROW_MAJOR, S32, Type, Val, Window, launch_value};
+use crate::{
+    Dim, Divisor, Dyn, Global, Plan, ROW_MAJOR, S32, Type, Val, Window, block_index, launch_value,
+    thread_index, when,
+};
 
 /// One side of a sequence.
 #[derive(Clone, Copy)]
@@ -58,13 +61,19 @@ pub(super) struct Pages {
 }
 
 impl Pages {
-    /// The page of `token`, and its place there. Past the sequence's end, the page is -1.
-    pub(super) fn locate(self, span: Span, token: Val<i32>) -> [Val<i32>; 2] {
-        let (column, slot) = Divisor::new(self.size).div_rem(token);
-        let is_used = token.lt(span.len);
+    /// Reads the table's entry for `token`, if the sequence has that token.
+    pub(super) fn entry(self, span: Span, token: Val<i32>) -> Val<i32> {
+        let column = Divisor::new(self.size).div_rem(token).0;
         // With no pages at all there is nothing to read, so the load is predicated.
-        let entry = Window::from((span.sequence, column)).until_column(is_used.select(i32::MAX, 0));
-        [is_used.select(self.table.at(entry).load(), -1), slot]
+        let end = token.lt(span.len).select(i32::MAX, 0);
+        let entry = Window::from((span.sequence, column)).until_column(end);
+        self.table.at(entry).load()
+    }
+
+    /// The page of `token` by its `entry`, and its place there. Past the sequence's end, the page is -1.
+    pub(super) fn locate(self, span: Span, token: Val<i32>, entry: Val<i32>) -> [Val<i32>; 2] {
+        let slot = Divisor::new(self.size).div_rem(token).1;
+        [token.lt(span.len).select(entry, -1), slot]
     }
 }
 
@@ -139,6 +148,31 @@ impl Batch {
             heads,
             self.batches[side],
         ]
+    }
+
+    /// The extents of a tensor of the queries. The heads of a group are a mode of their own, so that a
+    /// tile is clipped at its end.
+    pub(super) fn grouped(&self, size: usize) -> [Dim; 5] {
+        let [tokens, size, _, batches] = self.modes(Side::Queries, size);
+        [tokens, size, self.group, self.kv_heads, batches]
+    }
+
+    /// Asks L2 for the lengths and the first pages, on which the first loads will wait.
+    pub(super) fn prefetch(&self) {
+        const SECTOR: usize = 8;
+        let index = block_index()[0] * 32 + thread_index();
+        let (sector, sequence) = Divisor::new(self.sequences).div_rem(index);
+        when(thread_index().lt(32), || {
+            if let Some((lengths, _)) = self.lengths {
+                when(sector.eq(0), || lengths.at((sequence,)).prefetch());
+            }
+            if let Some(Pages { table, .. }) = self.pages {
+                let entry = Window::from((sequence, sector * SECTOR));
+                table
+                    .at(entry.until_column(table.extent(1).get()))
+                    .prefetch();
+            }
+        });
     }
 
     pub(super) fn input(

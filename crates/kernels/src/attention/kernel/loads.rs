@@ -6,14 +6,14 @@ use super::batch::{Pages, Span};
 use super::common_power;
 use crate::{
     Dyn, Global, Plan, Role, Shared, Stage, Transfer, TvLayout, Val, Via, Window, branch,
-    for_range, layout, space,
+    for_range, lane_index, layout, space, when,
 };
 
 type Load = Transfer<Dyn, space::Global, space::Shared>;
 
 const VECTOR_BITS: usize = 128;
 /// TMA is worth its instruction for pages of this many tokens.
-pub(super) const SHORTEST_TMA_RUN: usize = 16;
+pub(in crate::attention) const SHORTEST_TMA_RUN: usize = 16;
 
 /// A head of one sequence, from a token on.
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ impl Source {
         let Some(pages) = pages else {
             return span.clip(span.tile(token, head));
         };
-        let [page, slot] = pages.locate(span, token + row);
+        let [page, slot] = pages.locate(span, token + row, pages.entry(span, token + row));
         Window::from((slot - row, 0, head, page)).until_row(slot - row + (span.len - token))
     }
 }
@@ -97,20 +97,31 @@ impl ThreadLoad {
         }
     }
 
-    pub(super) fn run(&self, from: Source, stage: Stage) {
+    fn window(&self, from: Source, piece: Val<i32>) -> Window {
         let rows = self.threads.shape()[0];
-        let window = |piece: Val<i32>| match self.pages {
+        match self.pages {
             Some(pages) if pages.run < rows => {
                 let row = self.threads.positions(0).values()[0];
                 from.after(piece * rows).window_at_row(self.pages, row)
             }
             _ => from.after(piece * rows).window(self.pages),
-        };
-        if self.is_rolled {
-            return for_range(self.pieces, |piece| {
-                self.load.run(window(piece), stage.at(piece, 0));
-            });
         }
+    }
+
+    /// Loads `count` rows from `first` on, in a loop. Both are whole pieces.
+    fn run_rows(&self, from: Source, stage: Stage, first: Val<i32>, count: usize) {
+        let rows = self.threads.shape()[0];
+        for_range(count / rows, |piece| {
+            let piece = first.natural() / rows + piece;
+            self.load.run(self.window(from, piece), stage.at(piece, 0));
+        });
+    }
+
+    pub(super) fn run(&self, from: Source, stage: Stage) {
+        if self.is_rolled {
+            return self.run_rows(from, stage, 0.into(), self.pieces * self.threads.shape()[0]);
+        }
+        let window = |piece| self.window(from, piece);
         // All page numbers are on their way before the first is needed.
         let windows: Vec<_> = (0..self.pieces).map(|piece| window(piece.into())).collect();
         for (piece, window) in windows.into_iter().enumerate() {
@@ -154,30 +165,60 @@ impl Feed {
         }
     }
 
+    /// If TMA loads pages: those, and the first token of the piece that this lane looks up.
+    fn in_lane(&self, from: Source) -> Option<(Pages, Val<i32>)> {
+        let (pages, run) = (self.pages?, self.tma.as_ref()?.1);
+        Some((
+            pages,
+            from.token + (lane_index() * run).min(self.rows - run),
+        ))
+    }
+
+    /// Starts to read the page numbers that [`Feed::filler`] needs.
+    pub(super) fn look_up(&self, from: Source) -> Val<i32> {
+        (self.in_lane(from)).map_or(0.into(), |(pages, token)| pages.entry(from.span, token))
+    }
+
     pub(super) fn run(&self, from: Source, stage: Stage) {
-        let by_threads = || self.threads.iter().for_each(|load| load.run(from, stage));
-        let Some((load, run)) = &self.tma else {
-            return by_threads();
-        };
+        self.filler(from, self.look_up(from))(stage);
+    }
+
+    /// What fills a stage from the pages of `entries`.
+    pub(super) fn filler(&self, from: Source, entries: Val<i32>) -> impl Fn(Stage) {
         let Source { span, head, token } = from;
-        let window = |row: usize| match self.pages {
-            Some(pages) => {
-                let [page, slot] = pages.locate(span, token + row);
-                (slot, 0, head, page).into()
-            }
+        let places = (self.in_lane(from)).map(|(pages, token)| pages.locate(span, token, entries));
+        let window = |piece: usize| match places.map(|both| both.map(|own| own.shuffle(piece))) {
+            Some([page, slot]) => (slot, 0, head, page).into(),
             None => span.tile(token, head),
         };
-        let by_tma = || {
-            self.role.elect(|| {
-                let windows: Vec<Window> = (0..self.rows).step_by(*run).map(window).collect();
-                for (piece, window) in windows.into_iter().enumerate() {
-                    load.run(window, stage.at(piece, 0));
+        let pieces = self.tma.as_ref().map_or(0, |(_, run)| self.rows / run);
+        let windows: Vec<Window> = (0..pieces).map(window).collect();
+        move |stage| {
+            let Some((load, run)) = &self.tma else {
+                return self.threads.iter().for_each(|load| load.run(from, stage));
+            };
+            let by_tma = |skipped: Option<Val<i32>>| {
+                self.role.elect(|| {
+                    for (piece, &window) in windows.iter().enumerate() {
+                        let is_wanted = skipped.map_or(true.into(), |row| row.ne(piece * run));
+                        when(is_wanted, || load.run(window, stage.at(piece, 0)));
+                    }
+                });
+            };
+            let Some(threads) = &self.threads else {
+                return by_tma(None);
+            };
+            // The threads take the piece in which the sequence ends. Later ones have no page.
+            let left = span.len - token;
+            let with_end = || match windows.len() {
+                1 => threads.run(from, stage),
+                _ => {
+                    let row = left.max(0).natural() / *run * *run;
+                    by_tma(Some(row));
+                    threads.run_rows(from, stage, row, *run);
                 }
-            });
-        };
-        match self.threads {
-            Some(_) => branch((token + self.rows).le(span.len), by_tma, by_threads),
-            None => by_tma(),
+            };
+            branch(left.ge(self.rows), || by_tma(None), with_end);
         }
     }
 }

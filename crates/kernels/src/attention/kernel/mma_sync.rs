@@ -1,5 +1,5 @@
 //! The forward mainloop by cp.async and mma.sync: for GPUs without wgmma, for e4m3 caches, and for
-//! decode, where a CTA is as little as one warp.
+//! decode from small pages. In decode a CTA is as little as one warp.
 
 use super::forward::{QueryTile, Tensors};
 use super::loads::ThreadLoad;
@@ -78,7 +78,7 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
     let (load_q, warps) = (p.copy(tensors.q, sq), Warps::new(&p, ty, threads, rows));
     let qk = warps.product(&p, Some(sq), k_ring.tile);
     let pv = warps.product(&p, None, v_ring.tile.transposed());
-    let store = p.store_direct(pv.acc, tensors.o);
+    let stores = tensors.stores(&p, pv.acc, false);
 
     let attend = |tile: QueryTile| {
         let [first, end] = tile.blocks;
@@ -95,7 +95,7 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
             wait_loads(2 * (stages - 1));
             threads.sync();
         };
-        load_q.run(tile.window(), 0);
+        load_q.run(tile.place.window(), 0);
         load(&k_ring, 0.into());
         for_range(stages - 1, |step| {
             load(&v_ring, step);
@@ -116,7 +116,8 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
                 out.update(|out| out * decay);
             };
             // If the branches joined right after the mask, ptxas would move every score.
-            let masked = || weigh(scoring.mask_edge(scores, tile.visible, column));
+            let masked =
+                || weigh(scoring.mask_edge(scores, tile.visible, column, f32::NEG_INFINITY));
             branch(tile.visible.is_edge(column, keys), masked, || weigh(scores));
             landed();
             load(&k_ring, step + stages);
@@ -124,7 +125,7 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
         });
         wait_loads(0);
         threads.sync();
-        tensors.finish(tile, &softmax, qk.acc.per_row().tv_layout())(&store, out.get());
+        tensors.finish((tile, &stores), &softmax, qk.acc.per_row().tv_layout())(out.get());
     };
     let name = if tiling.split { "decode" } else { "mma_sync" };
     p.body(|| tensors.for_each(attend))

@@ -9,6 +9,7 @@ mod forward;
 mod join;
 mod loads;
 mod mma_sync;
+mod parts;
 mod products;
 mod schedule;
 mod scoring;
@@ -20,7 +21,8 @@ use crate::element::Element;
 use crate::launch::Built;
 use crate::layout::{Layout, Major, smem_atom};
 use crate::{BuildError, Dyn, Plan, Target, Type, layout};
-pub(super) use backward::{Pass, STATISTICS_TILE};
+pub(super) use backward::{Pass, dq_extents, statistics_tile};
+pub(super) use loads::SHORTEST_TMA_RUN;
 
 /// The queries or the keys. It indexes pairs of their properties.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -78,6 +80,8 @@ pub(super) struct Forward {
     /// How many query heads of one KV head share a tile.
     pub(super) pack: usize,
     pub(super) lse: bool,
+    /// If the keys are split: whether the CTA that ends a tile joins it, and not a second kernel.
+    pub(super) joins: bool,
 }
 
 impl Forward {

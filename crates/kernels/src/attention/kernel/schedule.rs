@@ -4,7 +4,7 @@ use super::Side;
 use super::batch::{Batch, Span};
 use crate::launch::Expr;
 use crate::{
-    Dim, Divisor, Val, Var, block_index, branch, fold, for_each_persistent, lane_index,
+    Dim, Divisor, S32, Val, Var, block_index, branch, fold, for_each_persistent, lane_index,
     launch_value, set_grid, while_loop,
 };
 
@@ -71,14 +71,28 @@ pub(super) struct Share {
     pub(super) blocks: [Val<i32>; 2],
     /// The tile's number, as [`Batch::first_tile`] counts, times the heads, plus its head.
     pub(super) tile: Val<i32>,
-    /// Where this part goes. A tile's parts lie side by side.
-    pub(super) slot: Val<i32>,
-    /// How many parts the tile has if this is the first, or else 0.
-    pub(super) parts: Val<i32>,
+    pub(super) part: Part,
 }
 
-fn sum_over_lanes(value: Val<i32>) -> Val<i32> {
-    (0..WARP.ilog2()).fold(value, |sum, bit| sum + sum.shuffle_xor(1usize << bit))
+/// Where a share's result goes. A tile's parts lie side by side.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub(super) slot: Val<i32>,
+    /// The slot of the tile's first part, and how many it has.
+    pub(super) first: Val<i32>,
+    pub(super) count: Val<i32>,
+    /// The CTA of the first part. No two tiles of several parts have the same.
+    pub(super) leader: Val<i32>,
+}
+
+/// The CTAs of a split kernel, and the slots for their parts.
+#[derive(Clone, Copy)]
+pub(super) struct Workers {
+    pub(super) count: Dim,
+    /// So many take the same tokens of neighbouring heads, which share DRAM's rows. It divides the
+    /// heads and the CTAs.
+    pub(super) abreast: Dim,
+    pub(super) slots: Dim,
 }
 
 /// The sum over this lane and those before it.
@@ -89,20 +103,24 @@ fn scan_over_lanes(value: Val<i32>) -> Val<i32> {
     })
 }
 
-/// Lines up the blocks of keys of all tiles, and gives each of `workers` CTAs an equal stretch.
+/// Lines up the blocks of keys of all tiles, and gives each CTA an equal stretch.
 /// `blocks` gives the first block that a sequence's queries see, and the end.
 ///
 /// Each CTA works its stretch out from the lengths in device memory, so the grid never changes.
 pub(super) fn for_each_share(
     batch: &Batch,
-    workers: Dim,
+    workers: Workers,
     tokens: usize,
     heads: Expr,
     blocks: impl Fn([Span; 2]) -> [Val<i32>; 2],
     body: impl Fn(Share),
 ) {
-    set_grid([workers.into(), 1.into(), 1.into()]);
-    let (worker, sequences) = (block_index()[0], batch.sequences.get());
+    set_grid([workers.count.into(), 1.into(), 1.into()]);
+    // The CTAs that go abreast count as one worker, and their heads as one.
+    let (abreast, sequences) = (Divisor::new(workers.abreast), batch.sequences.get());
+    let (worker, member) = abreast.div_rem(block_index()[0]);
+    let [heads, count, slots] =
+        [heads, workers.count.into(), workers.slots.into()].map(|all| all / workers.abreast);
     // A tile with no keys counts as one block, so that some CTA stores its empty part.
     let measure = |spans: [Span; 2]| {
         let [first, end] = blocks(spans);
@@ -110,30 +128,23 @@ pub(super) fn for_each_share(
         let tiles = spans[0].tiles(tokens) * launch_value(heads.clone());
         (first, each, each * tiles)
     };
-    let cost_in_lane = |round: Val<i32>| {
-        let index = round * WARP + lane_index();
+    // Each lane measures a run of sequences. No load can start before this is done, so it is one scan.
+    let run = batch.sequences.tiles(WARP);
+    let cost = fold(run, Val::from(0), |sum, step| {
+        let index = lane_index() * run + step;
         let (.., cost) = measure(batch.sequence(index.min(sequences - 1)));
-        index.lt(sequences).select::<i32>(cost, 0)
-    };
-    let rounds = batch.sequences.tiles(WARP);
-    let total = fold(rounds, Val::from(0), |sum, round| sum + cost_in_lane(round));
-    let total = sum_over_lanes(total).max(0);
-    let stretch = ((total - 1) / workers.get() + 1).max(SHORTEST_SHARE);
+        sum + index.lt(sequences).select::<i32>(cost, 0)
+    });
+    let sum = scan_over_lanes(cost);
+    let total = sum.shuffle(WARP - 1).max(0);
+    let stretch = Divisor::new(count).div_rem((total - 1).max(0)).0 + 1;
+    let stretch = stretch.max(SHORTEST_SHARE);
     let (begin, end) = (worker * stretch, ((worker + 1) * stretch).min(total));
 
-    // The sequences that end before this stretch: their number, and their blocks.
-    let [_, skipped, before] = fold(rounds, [Val::from(0); 3], |[sum, count, before], round| {
-        let cost = cost_in_lane(round);
-        let sum = sum + scan_over_lanes(cost);
-        let is_before = sum.le(begin);
-        [
-            sum.shuffle(WARP - 1),
-            count + is_before.select::<i32>(1, 0),
-            before + is_before.select::<i32>(cost, 0),
-        ]
-    });
-    let sequence = Var::new(sum_over_lanes(skipped));
-    let (before, place) = (Var::new(sum_over_lanes(before)), Var::new(begin));
+    // The runs that end before this stretch.
+    let skipped = sum.le(begin).ballot().count_ones().cast(S32) & (WARP - 1);
+    let (sequence, place) = (Var::new(skipped * run), Var::new(begin));
+    let before = Var::new((sum - cost).shuffle(skipped));
     let has_more = || place.get().lt(end) & sequence.get().lt(sequences);
     while_loop(has_more, || {
         let (spans, at) = (batch.sequence(sequence.get()), place.get());
@@ -143,23 +154,31 @@ pub(super) fn for_each_share(
             before.update(|before| before + cost);
         };
         let next_share = || {
-            let (tile, done) = (within / each, within % each);
+            let (tile, done) = (
+                within.natural() / each.natural(),
+                within.natural() % each.natural(),
+            );
             let heads = Divisor::new(heads.clone());
             let (row, head) = heads.div_rem(tile);
             let tile = batch.first_tile(spans[0], tokens) * heads.get() + tile;
             let count = (each - done).min(end - at);
-            let parts = (at + each - 1) / stretch - worker + 1;
+            let [leader, last] = [0.into(), each - 1].map(|block| (at - done + block) / stretch);
+            let slot = |worker| member * launch_value(slots.clone()) + worker + tile;
             place.set(at + count);
             body(Share {
                 item: Item {
                     spans,
                     token: row * tokens,
-                    head,
+                    head: head * abreast.get() + member,
                 },
                 blocks: [first + done, first + done + count],
-                tile,
-                slot: worker + tile,
-                parts: done.eq(0).select(parts, 0),
+                tile: tile * abreast.get() + member,
+                part: Part {
+                    slot: slot(worker),
+                    first: slot(leader),
+                    count: last - leader + 1,
+                    leader: leader * abreast.get() + member,
+                },
             });
         };
         branch(within.ge(0) & within.lt(cost), next_share, next_sequence);

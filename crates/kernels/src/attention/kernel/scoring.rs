@@ -112,7 +112,7 @@ impl Scoring {
         }
     }
 
-    /// What turns a result of [`Scoring::apply`] into a power of 2.
+    /// What turns a result of [`Scoring::scores`] into a power of 2.
     pub(super) fn factor(&self) -> Val<f32> {
         match self.scales_first {
             true => LOG2_E.into(),
@@ -165,24 +165,23 @@ impl Scoring {
         }
     }
 
-    /// The scores of the block at `column`, with minus infinity where they are hidden, and their
-    /// derivatives if a rule changes them. `head` is that of the first row.
-    pub(super) fn apply(
+    /// `values`, with `hidden` outside the bands.
+    pub(super) fn mask(
         &self,
-        products: Fragment<f32>,
+        values: Fragment<f32>,
         visible: Visible,
-        head: Val<i32>,
         column: Val<i32>,
-    ) -> (Fragment<f32>, Option<Fragment<f32>>) {
-        let (scores, slopes) = self.scores(products, visible, head, column);
-        let scores = Var::new(scores);
-        when(visible.is_edge(column, products.shape()[1]), || {
-            scores.update(|scores| self.mask_edge(scores, visible, column));
+        hidden: f32,
+    ) -> Fragment<f32> {
+        let (is_edge, values) = (visible.is_edge(column, values.shape()[1]), Var::new(values));
+        when(is_edge, || {
+            values.update(|values| self.mask_edge(values, visible, column, hidden));
         });
-        (scores.get(), slopes)
+        values.get()
     }
 
-    /// The first half of [`Scoring::apply`]: all rules but the bands.
+    /// The scores of the block at `column` by all rules but the bands, and their derivatives if a rule
+    /// changes them. `head` is that of the first row.
     pub(super) fn scores(
         &self,
         products: Fragment<f32>,
@@ -224,12 +223,13 @@ impl Scoring {
         )
     }
 
-    /// The second half, which only a block at an [edge](Visible::is_edge) needs.
+    /// What [`Scoring::mask`] does to a block at an [edge](Visible::is_edge).
     pub(super) fn mask_edge(
         &self,
         scores: Fragment<f32>,
         visible: Visible,
         column: Val<i32>,
+        hidden: f32,
     ) -> Fragment<f32> {
         let (rows, like) = (visible.rows, TvLayout::from(scores));
         let [down, across] = [0, 1].map(|mode| like.positions(mode).values());
@@ -253,7 +253,7 @@ impl Scoring {
                 .into_iter()
                 .flatten()
                 .fold(Val::from(true), |all, test| all & test);
-            is_seen.select(scores[value], f32::NEG_INFINITY)
+            is_seen.select(scores[value], hidden)
         })
     }
 }

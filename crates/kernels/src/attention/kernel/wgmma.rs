@@ -1,4 +1,4 @@
-//! The forward mainloop for Hopper. Each block's softmax runs beside the previous block's P V, and
+//! The forward mainloop for Hopper, decode included. Each block's softmax runs beside the previous block's P V, and
 //! the warpgroups take turns at the tensor cores.
 
 use super::forward::{QueryTile, Tensors};
@@ -6,15 +6,17 @@ use super::loads::{Feed, SHORTEST_TMA_RUN};
 use super::softmax::Softmax;
 use super::{Forward, Side, Spec, swizzled};
 use crate::launch::Built;
-use crate::{Atom, BuildError, F32, Plan, Role, Val, Var, for_range, scheduling_fence, when};
+use crate::{
+    Atom, BuildError, F32, Pipeline, Plan, Role, Val, Var, for_range, scheduling_fence, when,
+};
 
 /// What a store through shared memory takes for each warpgroup.
 const STORE_BYTES: usize = 16 << 10;
 const BARRIER_BYTES: usize = 1 << 10;
 
-/// One thread if TMA does all, and else a warp that can copy the tails itself.
-pub(super) fn producer(p: &Plan, clips: bool, registers: usize) -> Role {
-    if clips {
+/// One thread if TMA does all, and else a warp, which can copy the tails itself.
+pub(super) fn producer(p: &Plan, is_warp: bool, registers: usize) -> Role {
+    if is_warp {
         p.role("load", 1, registers)
     } else {
         p.producer()
@@ -33,9 +35,14 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
     let (tiling, [width, v_width], ty) = (forward.tiling, spec.widths(), spec.ty());
     let (rows, keys, clips) = (tiling.queries, tiling.keys, spec.is_bounded(Side::Keys));
     let tensors = Tensors::new(&p, spec, forward);
-    let registers = if v_width > 192 { 40 } else { 56 };
+    let registers = match tiling.warps {
+        12.. => 32,
+        _ if v_width > 192 => 40,
+        _ => 56,
+    };
     let loaders = match spec.page_run {
-        None => producer(&p, clips, registers),
+        // The lanes work out the shares together.
+        None => producer(&p, clips || tiling.split, registers),
         Some(..SHORTEST_TMA_RUN) => p.role("load", 4, registers),
         Some(_) => p.role("load", 2, registers),
     };
@@ -69,28 +76,25 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
     );
     let tiles = 2 * (rows * width + tiling.stages * keys * (width + v_width));
     let staging = STORE_BYTES * tiling.warps / 4;
-    let store = match tiles + staging + BARRIER_BYTES <= p.target().shared_limit() as usize {
-        true => p.store(pv.acc, tensors.o),
-        false => p.store_direct(pv.acc, tensors.o),
-    };
+    let has_room = tiles + staging + BARRIER_BYTES <= p.target().shared_limit() as usize;
+    let stores = tensors.stores(&p, pv.acc, has_room && !tiling.split);
 
     let load = |tile: QueryTile| {
         let (key, more) = steps(tile, keys);
         let block = |step| tile.keys.after(key(step));
         let [has_k, has_v] = [0, producer.teams() - 1].map(|team| producer.team().eq(team));
-        let k = |step| {
-            when(has_k, || {
-                k_ring.produce(|stage| load_k.run(block(step), stage))
-            })
+        // Each warp reads its page numbers a block ahead.
+        let entries = Var::new(load_k.look_up(block(0.into())));
+        let load = |ring: Pipeline, feed: &Feed, step: Val<i32>| {
+            let fill = feed.filler(block(step), entries.get());
+            entries.set(feed.look_up(block((step + 1).min(more))));
+            ring.produce(fill);
         };
-        let v = |step| {
-            when(has_v, || {
-                v_ring.produce(|stage| load_v.run(block(step), stage))
-            })
-        };
+        let k = |step| when(has_k, || load(k_ring, &load_k, step));
+        let v = |step| when(has_v, || load(v_ring, &load_v, step));
         k(0.into());
         when(has_k, || {
-            q_ring.produce(|stage| producer.elect(|| load_q.run(tile.window(), stage)))
+            q_ring.produce(|stage| producer.elect(|| load_q.run(tile.place.window(), stage)))
         });
         for_range(more, |step| {
             k(step + 1);
@@ -105,12 +109,9 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
             let products = qk.acc.uninitialized();
             let softmax = Softmax::new(qk.acc, tensors.scoring.factor());
             let weigh = |step| {
-                let scoring = &tensors.scoring;
-                softmax.step(
-                    scoring
-                        .apply(products.get(), tile.visible, tile.head, key(step))
-                        .0,
-                )
+                let (scoring, column) = (&tensors.scoring, key(step));
+                let (scores, _) = scoring.scores(products.get(), tile.visible, tile.head, column);
+                softmax.step(scoring.mask(scores, tile.visible, column, f32::NEG_INFINITY))
             };
             qk.issue(&products, queries, k_ring.wait(), false);
             qk.wait(0);
@@ -134,15 +135,24 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
             });
             q_ring.release();
             pv.issue(&out, weights.get(), v_ring.wait(), true);
-            let store_output = tensors.finish(tile, &softmax, qk.acc.per_row().tv_layout());
+            let store_output =
+                tensors.finish((tile, &stores), &softmax, qk.acc.per_row().tv_layout());
             pv.wait(0);
             v_ring.release();
-            store_output(&store, out.get());
+            store_output(out.get());
         });
     };
     let body = || {
+        if tiling.split {
+            tensors.batch.prefetch();
+        }
         loaders.run(|| tensors.for_each(load));
         consumers.run(consume);
     };
-    p.body(body).build_named(&spec.name("wgmma"))
+    let name = if tiling.split {
+        "decode_wgmma"
+    } else {
+        "wgmma"
+    };
+    p.body(body).build_named(&spec.name(name))
 }

@@ -40,6 +40,17 @@ pub(super) fn build(p: Plan, spec: &Spec, pass: Pass) -> Result<Built, BuildErro
             .for_each(|load| load.run(tile.source, 0.into()));
         let of_rows = (pass.side == Side::Queries).then(|| tensors.statistics(tile.source, s.acc));
         let totals = [0, 1].map(|i| Var::new(sums[i].acc.filled(0.0)));
+        // Without sinks the weights sum to 1, so the sum can start at the old δ and stay small.
+        let deltas = of_rows
+            .filter(|_| pass.makes == [false; 2])
+            .map(|[_, old]| {
+                let base = if spec.sinks {
+                    s.acc.per_row().filled(0.0)
+                } else {
+                    old
+                };
+                (base, Var::new(base))
+            });
         let multiply = |step: Step, stage: Stage| {
             let [lse, delta] = of_rows.unwrap_or_else(|| {
                 tensors
@@ -47,6 +58,10 @@ pub(super) fn build(p: Plan, spec: &Spec, pass: Pass) -> Result<Built, BuildErro
                     .map(|column| column.transposed())
             });
             let [weights, slopes] = tensors.weights(s.of_shared(stage), (tile, step), || lse);
+            if let Some((base, deltas)) = &deltas {
+                let terms = weights * (dp.of_shared(stage) - *base);
+                deltas.update(|sum| sum + terms.reduce(1, |a, b| a + b));
+            }
             if pass.makes[1] {
                 sums[1].add(&totals[1], weights.cast(ty), stage);
             }
@@ -79,6 +94,15 @@ pub(super) fn build(p: Plan, spec: &Spec, pass: Pass) -> Result<Built, BuildErro
             multiply(next(), (index & 1).into());
         });
         landed();
+        if let Some((_, deltas)) = deltas {
+            // A rule may give NaN for a query past the end, whose δ must stay 0.
+            let (window, left) = (
+                tensors.padded(tile.source),
+                tile.source.span.len - tile.source.token,
+            );
+            let window = window.offset(0, 1).until_row(window.origin(0) + left);
+            tensors.statistics.store(window, deltas.get());
+        }
         tensors.store(&stores, tile, &totals);
     };
     let name = tensors.name(spec, "mma_sync");

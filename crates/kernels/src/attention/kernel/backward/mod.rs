@@ -6,6 +6,7 @@
 //! are the held tokens, so P and dS are A operands where they lie, and one mainloop serves both sides.
 
 mod mma_sync;
+mod staging;
 mod statistics;
 mod wgmma;
 
@@ -17,7 +18,8 @@ use super::{Side, Spec};
 use crate::attention::Instructions;
 use crate::launch::Built;
 use crate::{BuildError, Divisor, Dyn, Fragment, Global, Plan, Registers, Store, Val, Var, Window};
-pub(in crate::attention) use statistics::STATISTICS_TILE;
+pub(in crate::attention) use staging::dq_extents;
+pub(in crate::attention) use statistics::statistics_tile;
 pub(super) use statistics::{prepare, round_dq};
 
 /// One sweep over the scores.
@@ -26,7 +28,8 @@ pub(in crate::attention) struct Pass {
     pub(in crate::attention) instructions: Instructions,
     /// The side that a CTA holds.
     pub(in crate::attention) side: Side,
-    /// Whether it makes the gradient of the side's first tensor, Q or K, and that of V.
+    /// Whether it makes the gradient of the side's first tensor, Q or K, and that of V. With neither,
+    /// it replaces δ by the sum of P dP, which lacks the rounding of O. Only mma.sync can.
     pub(in crate::attention) makes: [bool; 2],
     /// The streamed tokens of a step.
     pub(in crate::attention) columns: usize,
@@ -70,6 +73,7 @@ struct Tensors {
     held: [Global<Dyn>; 2],
     streamed: [Global<Dyn>; 2],
     statistics: Global<f32>,
+    statistics_tile: usize,
     gradients: [Option<Global<Dyn>>; 2],
 }
 
@@ -88,7 +92,8 @@ impl Tensors {
         Tensors {
             held: sides[side as usize],
             streamed: sides[1 - side as usize],
-            statistics: statistics::input(p, &batch),
+            statistics: statistics::declare(p, &batch),
+            statistics_tile: statistics_tile(spec),
             gradients: [0, 1].map(|i| pass.makes[i].then(|| output(i))),
             scoring: Scoring::new(p, spec, &batch),
             batch,
@@ -99,7 +104,8 @@ impl Tensors {
 
     fn name(&self, spec: &Spec, instructions: &str) -> String {
         let made = match (self.side, self.gradients.map(|made| made.is_some())) {
-            (Side::Queries, _) => "dq",
+            (Side::Queries, [true, _]) => "dq",
+            (Side::Queries, [false, _]) => "delta",
             (Side::Keys, [true, true]) => "dkv",
             (Side::Keys, [true, false]) => "dk",
             (Side::Keys, [false, _]) => "dv",
@@ -160,9 +166,9 @@ impl Tensors {
         (count, next)
     }
 
-    /// Where the queries at `source` lie in the statistics, and in the sum of dQ.
+    /// Where the queries at `source` lie in the statistics.
     fn padded(&self, source: Source) -> Window {
-        statistics::window(&self.batch, source)
+        statistics::window(&self.batch, self.statistics_tile, source)
     }
 
     /// The log-sum-exp in powers of 2, and δ, of the queries at `source`: one for each row of `like`.
@@ -181,8 +187,10 @@ impl Tensors {
         lse: impl FnOnce() -> Fragment<f32>,
     ) -> [Fragment<f32>; 2] {
         let (head, column) = (step.query_head, step.source.token);
-        let (scores, slopes) = self.scoring.apply(products, held.visible, head, column);
+        let (scores, slopes) = self.scoring.scores(products, held.visible, head, column);
         let weights = (scores * self.scoring.factor() - lse()).exp2();
+        // If the mask's branch wrote to the accumulator, ptxas would move every score.
+        let weights = self.scoring.mask(weights, held.visible, column, 0.0);
         // The derivative of a hidden score may be NaN.
         let sloped = |slopes: Fragment<f32>| weights.eq(0.0).select(0.0, weights * slopes);
         [weights, slopes.map_or(weights, sloped)]
@@ -192,16 +200,30 @@ impl Tensors {
         [0, 1].map(|i| Some(p.store_direct(sums[i], self.gradients[i]?)))
     }
 
-    fn store(&self, stores: &[Option<Store<Dyn>>; 2], held: Held, sums: &[Var<Fragment<f32>>; 2]) {
+    /// Calls `store` with the number of each gradient that the pass makes, its values and its window.
+    fn finish(
+        &self,
+        held: Held,
+        sums: &[Var<Fragment<f32>>; 2],
+        store: impl Fn(usize, Fragment<f32>, Window),
+    ) {
         let Source { span, head, token } = held.source;
         // Reading the offsets again is cheaper than their registers in the mainloop.
         let span = self.batch.room(self.side, span.sequence);
         let window = span.clip(span.tile(token, head));
-        if let Some(store) = &stores[0] {
-            store.run(sums[0].get() * self.scoring.scale.get(), window);
+        if self.gradients[0].is_some() {
+            store(0, sums[0].get() * self.scoring.scale.get(), window);
         }
-        if let Some(store) = &stores[1] {
-            store.run(sums[1].get(), window);
+        if self.gradients[1].is_some() {
+            store(1, sums[1].get(), window);
         }
+    }
+
+    fn store(&self, stores: &[Option<Store<Dyn>>; 2], held: Held, sums: &[Var<Fragment<f32>>; 2]) {
+        self.finish(held, sums, |which, values, window| {
+            stores[which]
+                .iter()
+                .for_each(|store| store.run(values, window));
+        });
     }
 }
