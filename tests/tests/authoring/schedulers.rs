@@ -61,7 +61,24 @@ fn split_k_says_what_to_change() {
         p.body(|| ())
     };
     let (f32, f16) = (F32.element(), F16.element());
-    refused(kernel(f32, [256, 256], false), "over fewer than 8 CTAs");
+    refused(kernel(f32, [13, 1024], false), "over fewer than 8 CTAs");
     refused(kernel(f16, [1, 256], false), "each thread has 1 of f16");
     refused(kernel(f32, [1, 256], true), "8 teams have one each");
+}
+
+#[test]
+fn a_role_finds_its_tile_before_it_waits_for_earlier_kernels() {
+    let name = "sm90a_bf16_bf16_f32_void_bf16_tnt_128x128x64_1x1_4_cooperative_tma_pdl";
+    let kernel: warpweave_kernels::gemm::Description = name.parse().unwrap();
+    let built = kernel.build().unwrap();
+    let (start, roles) = built.ptx().split_once("setmaxnreg").unwrap();
+    let (producer, consumers) = roles.split_once("setmaxnreg").unwrap();
+    assert!(!start.contains("griddepcontrol"));
+    for role in [producer, consumers] {
+        let (before, _) = role.split_once("griddepcontrol.wait").unwrap();
+        assert!(before.contains("mul.hi") && !before.contains("mbarrier"));
+    }
+    // A CTA with no tile waits too, or the next kernel could overtake the one before.
+    let (_, end) = consumers.rsplit_once("griddepcontrol.wait").unwrap();
+    assert!(!end.contains("bra"), "{end}");
 }

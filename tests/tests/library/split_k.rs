@@ -3,8 +3,9 @@
 use warpweave_kernels::Target::{Sm80, Sm90a};
 use warpweave_kernels::element::Element::{BF16, E4M3, F16, F32, S4, S8, S32};
 use warpweave_kernels::gemm::{
-    Activation, Catalogue, Choice, Description, Gemm, Grouping, Problem, Split,
+    Activation, Catalogue, Choice, Description, Gemm, Grouping, Mainloop, Problem, Split,
 };
+use warpweave_kernels::{K_MAJOR, Plan, Type};
 use warpweave_tests::gemm::{Addend, Case, on_gpu, simulated};
 use warpweave_tests::parallel::check_all;
 
@@ -36,6 +37,16 @@ fn cases() -> Vec<(Case, Choice)> {
             exact([37, 100, 1300], S8, S32),
             "16x64x128_8x1_2_cooperative_direct",
             "_swapped",
+        ),
+        (
+            exact([100, 200, 700], BF16, BF16),
+            "48x128x64_3x1_3_cooperative_tma",
+            "_swapped",
+        ),
+        (
+            Case::quantized([37, 100, 1024], BF16, S4, 128),
+            "40x64x128_5x1_3_cooperative_tma",
+            "",
         ),
         (
             Case::quantized([13, 200, 1408], BF16, S4, 128),
@@ -89,6 +100,25 @@ fn it_is_a_candidate_and_needs_no_workspace() {
 
     let listed = Catalogue::matching("sm90a_bf16_*_tnt_64x64x64_4x1_*_splitk").unwrap();
     assert_eq!(listed.iter().next().unwrap().split, Split::Cluster);
+}
+
+#[test]
+fn each_cta_finishes_a_share_of_the_tile() {
+    for (parts, swapped, share) in [
+        (4, false, [64, 32]),
+        (3, false, [64, 64]),
+        (8, true, [8, 128]),
+        (7, true, [16, 128]),
+    ] {
+        let p = Plan::new(Sm90a);
+        let [m, n, k] = p.dims(["m", "n", "k"]);
+        let input = |name, rows| p.input(Type::dynamic(BF16), name, &[rows, k], K_MAJOR);
+        let mut kernel = Description::new(Sm90a, BF16, BF16);
+        (kernel.tile, kernel.swapped, kernel.stages) = ([64, 128, 64], swapped, 2);
+        (kernel.split, kernel.cluster) = (Split::Cluster, [parts, 1]);
+        let main = Mainloop::plan(&p, kernel, input("a", m), input("b", n));
+        assert_eq!(main.acc().shape(), share, "{kernel}");
+    }
 }
 
 #[test]

@@ -84,15 +84,19 @@ impl Run<'_> {
             false if waves.full > 0.0 => in_full.1,
             false => in_last.1,
         };
-        // No step is computed before it is loaded.
-        let unhidden = rates.last_step * in_last.0 * memory[1].powi(4)
-            / (memory[1].powi(4) + last.powi(4) + 1.0);
-        let crowded = (waves.in_last() / waves.resident).powi(8)
-            * f64::from(kernel.split == Split::Cluster && occupancy(kernel)[1] > 1);
+        // Where memory is the bound, the last step still comes after the last load.
+        let waits = memory[1].powi(4) / (memory[1].powi(4) + last.powi(4) + 1.0);
         let cycles = overlapped(&[full, memory[0]], 4)
-            + overlapped(&[last, memory[1]], 4) * (1.0 + rates.crowded * crowded)
-            + unhidden;
+            + overlapped(&[last, memory[1]], 4) * (1.0 + rates.crowded * self.crowding())
+            + rates.last_step * waits * in_last.0;
         (cycles, bound)
+    }
+
+    /// Near 1 only if clusters that split K take all the places on SMs that hold several CTAs.
+    fn crowding(&self) -> f64 {
+        let Cta { kernel, waves, .. } = self.cta;
+        let is_shared = kernel.split == Split::Cluster && occupancy(kernel)[1] > 1;
+        (waves.in_last() / waves.resident).powi(8) * f64::from(is_shared)
     }
 
     /// The cycles lost where stream-K puts CTAs out of step along K, so that what one has loaded may
@@ -141,12 +145,11 @@ impl Run<'_> {
             let pulled = busy(clusters) * rates.memory_to_one_sm;
             moved * (rate.powi(-2) + pulled.powi(-2)).sqrt()
         };
-        let are_few = waves.full == 0.0;
         let few = match self.starts_early || self.ctas >= 4.0 {
             true => rates.few_spread_readers,
             false => rates.few_readers,
         };
-        let idle = (1.0 - busy(waves.in_last()) / sms) * f64::from(are_few);
+        let idle = (1.0 - busy(waves.in_last()) / sms) * f64::from(waves.full == 0.0);
         let in_last = waves.left / waves.tiles;
         [
             (1.0 - in_last) * cycles(waves.resident),
@@ -165,6 +168,7 @@ impl Run<'_> {
             return 0.0;
         }
         if kernel.split == Split::Cluster {
+            // Its grid is not persistent, so each further wave is launched anew.
             let each = rates.cluster_reduction + self.received / rates.between_sms;
             return waves.last() * (each + rates.launch) - rates.launch;
         }
@@ -205,14 +209,7 @@ impl Estimate {
         let waves = Waves::new(problem, &loading, parts, room as f64 / ctas);
         let is_half_empty = waves.full == 0.0 && 2.0 * waves.in_last() <= waves.resident;
         let run = Run {
-            cta: Cta::new(
-                problem,
-                &loading,
-                &waves,
-                rates,
-                shares(&kernel),
-                machine.l2_bytes,
-            ),
+            cta: Cta::new(problem, &loading, shares(&kernel), &waves, machine, rates),
             machine,
             ctas,
             sms: room as f64 / occupancy(&kernel)[1] as f64,
@@ -284,15 +281,16 @@ impl fmt::Display for Estimate {
             ..
         } = self.waves;
         let ctas = (self.kernel.cluster[0] * self.kernel.cluster[1]) as f64;
+        write!(f, "estimated at {microseconds:.1} us, bound by {bound}: ")?;
         if self.kernel.split == Split::Cluster {
             return write!(
                 f,
-                "estimated at {microseconds:.1} us, bound by {bound}: {tiles} tiles of {steps} steps are each split over {ctas} CTAs"
+                "{tiles} tiles of {steps} steps are each split over {ctas} CTAs"
             );
         }
         write!(
             f,
-            "estimated at {microseconds:.1} us, bound by {bound}: {} tiles of {steps} steps make {:.2} waves",
+            "{} tiles of {steps} steps make {:.2} waves",
             tiles * ctas,
             tiles / resident
         )?;

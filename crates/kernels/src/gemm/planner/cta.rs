@@ -2,8 +2,8 @@
 
 use warpweave_layout::Element;
 
-use super::Rates;
 use super::waves::{Waves, tiles_of_a_group};
+use super::{Machine, Rates};
 use crate::gemm::resources::{
     consumer_warpgroups, ends_directly, packed_occupancy, store_can_overlap,
 };
@@ -11,6 +11,8 @@ use crate::gemm::{Description, Grouping, Major, Problem, Schedule, Split, Store}
 
 /// The rows of a box that TMA loads of a tile at an edge.
 const EDGE_ROWS: f64 = 32.0;
+/// The warps along M and N that multiply the doubles which TMA loads.
+const F64_WARPS: [f64; 2] = [4.0, 2.0];
 
 /// Like the largest of `times`, but more where several come close, since overlap is never perfect.
 /// The higher the `norm`, the better it is.
@@ -67,10 +69,10 @@ impl<'a> Cta<'a> {
     pub(super) fn new(
         problem: &'a Problem,
         kernel: &'a Description,
-        waves: &'a Waves,
-        rates: &'a Rates,
         shares: usize,
-        l2_bytes: usize,
+        waves: &'a Waves,
+        machine: Machine,
+        rates: &'a Rates,
     ) -> Self {
         let ([warps, per_sm], [x, y]) = (occupancy(kernel), kernel.cluster.map(|ctas| ctas as f64));
         let depth = |element: Element| (kernel.tile[2] * element.bits() as usize / 8) as f64;
@@ -89,7 +91,7 @@ impl<'a> Cta<'a> {
             ],
             sharers: [y, x],
             shares: shares as f64,
-            l2_mebibytes: l2_bytes as f64 / f64::from(1 << 20),
+            l2_mebibytes: machine.l2_bytes as f64 / f64::from(1 << 20),
         }
     }
 
@@ -152,7 +154,8 @@ impl<'a> Cta<'a> {
             return [m * n * a / rate, moved / rates.ldmatrix];
         }
         if kernel.a.element == Element::F64 {
-            let moved = a * m * 2.0 + b * n * 4.0;
+            let [down, across] = F64_WARPS;
+            let moved = a * m * across + b * n * down;
             return [m * n * a / rates.tma_fed_f64, moved / rates.ldmatrix];
         }
         let ([rows, columns], is_dense) = (self.wgmma_shape(), kernel.quantization.is_none());
@@ -229,12 +232,11 @@ impl<'a> Cta<'a> {
     /// The cycles that L2 spends on a step of `clusters`.
     fn serving(&self, clusters: f64, in_step: bool) -> f64 {
         let (waves, rates, received) = (self.waves, self.rates, self.received());
-        let kernel = self.kernel;
         let parts = if waves.full > 0.0 { 1.0 } else { waves.parts };
         let readers = ((clusters / waves.along[0]).max(1.0) / parts).min(waves.along[1]);
         let served = |operand: usize| {
             let others = 1.0 - 1.0 / [readers, waves.along[0]][operand];
-            let merged = match (self.sharers, kernel.split) {
+            let merged = match (self.sharers, self.kernel.split) {
                 ([1.0, 1.0], Split::Tiles | Split::StreamK) => rates.merged,
                 _ if self.sharers[operand] > 1.0 => 0.0,
                 _ => rates.merged_in_clusters,
@@ -343,14 +345,17 @@ impl<'a> Cta<'a> {
                 bytes / rates.direct_store * (1.0 + rates.unaligned_store * f64::from(is_slow))
             }
         };
-        let row = (1 << ((columns as usize * kernel.d.bits() as usize / 8) | 128).trailing_zeros())
-            as f64;
-        let row = if kernel.swapped { 128.0 } else { row };
+        // Pieces are as wide as the tile's rows divide, and each writes a part of a cache line.
+        let row_bytes = columns as usize * kernel.d.bits() as usize / 8;
+        let parts = match kernel.swapped {
+            true => 1,
+            false => 128 >> (row_bytes | 128).trailing_zeros(),
+        };
+        let written = self.output() * (1.0 + rates.short_writes * f64::from(parts - 1));
         let ragged = f64::from(kernel.store == Store::Tma && ends_directly(kernel))
             / (self.waves.along[0] * kernel.cluster[0] as f64);
         own + ragged * (bytes / rates.direct_store - own).max(0.0)
-            + writers * self.output() * (1.0 + rates.short_writes * (128.0 / row - 1.0))
-                / rates.writes
+            + writers * written / rates.writes
     }
 
     /// What an epilogue adds when another tile follows, whose MMAs take `mainloop`.
