@@ -114,7 +114,7 @@ const fn widen_scaled(p: Plan, [from, of_scales, to]: [Element; 3]) -> Kernel<im
             let words = words.load((tile.m / 16, 0), widening.words);
             let scales = [scales.load((tile.m, 0), operand.of(scale).per_row())];
             for slice in 0..widening.slices() {
-                let products = widening.run_scaled(words, slice, &scales);
+                let products = widening.run_scaled(words, slice, None, &scales);
                 wide.store((tile.m, slice * 32), products);
             }
         })
@@ -174,6 +174,9 @@ fn every_pair(device: &Device) {
             check_scaled(device, [from, to, to]);
         }
         check_scaled(device, [E2M1, E4M3, to]);
+        for from in [S4, U4, S8, U8] {
+            check_scaled(device, [from, to, to]);
+        }
     }
     for (from, to) in [S4, U4, S8, U8]
         .into_iter()

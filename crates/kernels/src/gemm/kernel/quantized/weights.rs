@@ -1,6 +1,5 @@
 //! The way of packed weights, their scales and their zero points, through shared memory to an MMA.
 
-use crate::element::{Element, is_float};
 use crate::gemm::kernel::{shared_along, with_policy};
 use crate::gemm::quantized::NVFP4_GROUP;
 use crate::gemm::{Description, Quantization, Scales};
@@ -30,7 +29,6 @@ struct Staged<T> {
 
 #[derive(Clone, Copy)]
 pub(super) struct WeightTiles {
-    element: Element,
     widening: Widening<Dyn>,
     words: Staged<u32>,
     scales: Option<Staged<Dyn>>,
@@ -157,7 +155,6 @@ impl WeightTiles {
             false => [Dim::fixed(0); 2],
         };
         WeightTiles {
-            element: description.b.element,
             widening,
             words: Staged {
                 load,
@@ -222,19 +219,17 @@ impl WeightTiles {
             let read = |index| Some(staged?.read.run(stage.piece([0, index])));
             (0..self.step / group).map(read).collect::<Vec<_>>()
         });
-        let (groups_in_a_slice, is_float) = (slice.div_ceil(group), is_float(self.element));
+        let groups_in_a_slice = slice.div_ceil(group);
         move |index| {
             let (panel, within, group) = (
                 index / widening.slices(),
                 index % widening.slices(),
                 index * slice / group,
             );
-            let values = || widening.run(words[panel], within, zeros[group]);
             let scales = &scales[group..group + groups_in_a_slice];
             match scales.iter().copied().collect::<Option<Vec<_>>>() {
-                Some(scales) if is_float => widening.run_scaled(words[panel], within, &scales),
-                Some(scales) => widening.scaled(values(), scales[0]),
-                None => values(),
+                Some(scales) => widening.run_scaled(words[panel], within, zeros[group], &scales),
+                None => widening.run(words[panel], within, zeros[group]),
             }
         }
     }

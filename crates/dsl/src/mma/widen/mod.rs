@@ -1,7 +1,11 @@
 //! Widens packed 4- and 8-bit integers and floats into an MMA's A operand, in registers.
 
+mod floats;
+mod integers;
+
 use warpweave_layout::{Element, Layout};
 
+use self::floats::{E2M1_BITS, exponent_bits, missing_exponent};
 use crate::message::{Planned, algebra, ensure, tri};
 use crate::plan::Plan;
 use crate::tensor::tv_layout::{joined, signed, step};
@@ -15,10 +19,6 @@ const LANES: usize = 32;
 const PANEL_ROWS: usize = 16;
 /// One 16-byte load.
 const WORDS_IN_A_LANE: usize = 4;
-
-/// For each of the four e2m1 in a half word that become bf16, where its bits lie, the lowest first.
-/// A shift and a mask then place each of the first three.
-const E2M1_BITS: [[usize; 4]; 4] = [[6, 7, 8, 15], [3, 4, 5, 12], [0, 1, 2, 9], [13, 14, 10, 11]];
 
 /// A planned conversion of packed integers or floats to an A operand of `T`s. It is exact for every
 /// finite input, and needs no conversion instruction.
@@ -40,26 +40,6 @@ crate::handle!(Widening<T>);
 
 const fn panel_depth(from: Element) -> usize {
     LANES * WORDS_IN_A_LANE * 32 / PANEL_ROWS / from.bits() as usize
-}
-
-/// None for an integer.
-fn exponent_bits(element: Element) -> Option<usize> {
-    use Element::*;
-    let all = [(E2M1, 2), (E4M3, 4), (E5M2, 5), (F16, 5), (BF16, 8)];
-    let found = all.into_iter().find(|known| known.0 == element);
-    found.map(|known| known.1)
-}
-
-/// The power of two that a float lacks when its bits are only moved into a wider one.
-fn missing_exponent(from: Element, to: Element) -> i32 {
-    let bias = |ty| 1 << (exponent_bits(ty).unwrap_or(1) - 1);
-    bias(to) - bias(from)
-}
-
-/// Where the magnitude of a float starts in a wider one, if its exponent is the low bits of the wide one.
-fn magnitude_place(from: Element, to: Element) -> usize {
-    let [narrow, wide] = [from, to].map(|ty| exponent_bits(ty).unwrap_or(1));
-    16 - from.bits() as usize - (wide - narrow)
 }
 
 fn in_both_halves(half: u32) -> u32 {
@@ -181,12 +161,8 @@ impl<T> Widening<T> {
     ) -> Fragment<T> {
         mark();
         let (from, to) = (self.from, self.to.element());
-        let is_float = exponent_bits(from).is_some();
-        if is_float && zeros.is_some() {
-            fail(format!("{from} has no zero points\nhelp: pass `None`"));
-        }
-        let zeros = zeros.map(|zeros| self.repeated(&[zeros]));
-        self.by_fields(words, slice, |index, word, lowest| match is_float {
+        let zeros = self.zero_points(zeros);
+        self.by_fields(words, slice, |index, word, lowest| match self.is_float() {
             true => self.doubled(self.moved(word, lowest), missing_exponent(from, to)),
             false => self.widen(word >> lowest, zeros.as_ref().map(|zeros| zeros[index])),
         })
@@ -195,16 +171,17 @@ impl<T> Widening<T> {
     /// What [`Widening::run_scaled`] leaves out with scales of e4m3, so that none overflows.
     pub const E4M3_HEADROOM: f32 = 128.0;
 
-    /// As [`Widening::run`] and [`Widening::scaled`] for floats, with half the multiplications. The
+    /// As [`Widening::run`] and [`Widening::scaled`], in fewer instructions. The
     /// operand's columns fall into equal groups, one for each of `scales`.
     ///
-    /// Scales lie between -2 and 2, unless they are e4m3: the products of those, which are for
-    /// e2m1, are divided by [`Widening::E4M3_HEADROOM`].
+    /// The scales of integers lie within ±2^126. Those of floats lie between -2 and 2, unless they are
+    /// e4m3: the products of those, which are for e2m1, are divided by [`Widening::E4M3_HEADROOM`].
     #[track_caller]
     pub fn run_scaled<S>(
         &self,
         words: Fragment<u32>,
         slice: usize,
+        zeros: Option<Fragment<T>>,
         scales: &[Fragment<S>],
     ) -> Fragment<T> {
         mark();
@@ -217,41 +194,36 @@ impl<T> Widening<T> {
             ));
             return Fragment::fresh(self.tv, to);
         }
-        if exponent_bits(from).is_none() || scales.iter().any(is_e4m3) && from != Element::E2M1 {
+        if to == Element::S8 || scales.iter().any(is_e4m3) && from != Element::E2M1 {
             fail(format!(
-                "{from} cannot be scaled by {} as it is widened\nhelp: use `run`, and then `scaled`",
+                "{from} cannot be scaled by {} as it is widened to {to}\nhelp: scale the accumulator",
                 scales[0].ty().element()
             ));
             return Fragment::fresh(self.tv, to);
         }
-        let (rows, missing) = (self.tv.collapsed(1), missing_exponent(from, to));
-        let raised = |scales: &Fragment<S>| {
-            if !is_e4m3(scales) {
-                let pairs = &scales.cast(self.to).like(rows).data().words;
-                let pairs = pairs
-                    .iter()
-                    .map(|&pair| self.doubled(Val::new(pair), missing).raw);
-                return Fragment::<T>::from_words(rows, to, pairs.collect());
-            }
-            let bytes = &scales.like(rows).data().words;
-            let pairs = (0..rows.values().div_ceil(2)).map(|pair| {
-                // Each byte, with its sign, fills a half, so one shift places both sign and magnitude.
-                let selector = [0x9180u32, 0xb3a2][pair % 2];
-                let pair = Val::<u32>::new(bytes[pair / 2]).permute_bytes(0u32, selector);
-                let place = magnitude_place(Element::E4M3, to);
-                let small = (pair << place) & in_both_halves(0x8000 | 0x7f << place);
-                let exact = self.doubled(small, missing_exponent(Element::E4M3, to));
-                (self.doubled(exact, missing - Self::E4M3_HEADROOM.log2() as i32)).raw
-            });
-            Fragment::from_words(rows, to, pairs.collect())
-        };
-        let scales = self.repeated(&scales.iter().map(raised).collect::<Vec<_>>());
+        let zeros = self.zero_points(zeros);
+        if self.is_float() {
+            return self.scaled_floats(words, slice, scales);
+        }
+        let scales: Vec<_> = scales.iter().map(|scales| scales.cast(self.to)).collect();
+        let scales = self.repeated(&scales);
         self.by_fields(words, slice, |index, word, lowest| {
-            self.product(
-                self.moved(word, lowest),
-                scales[index].bitcast(self.pairs()),
-            )
+            let zero = zeros.as_ref().map(|zeros| zeros[index]);
+            self.scaled_integers(word, lowest, zero, scales[index])
         })
+    }
+
+    fn is_float(&self) -> bool {
+        exponent_bits(self.from).is_some()
+    }
+
+    #[track_caller]
+    fn zero_points(&self, zeros: Option<Fragment<T>>) -> Option<Vec<Val<u32>>> {
+        if self.is_float() && zeros.is_some() {
+            let from = self.from;
+            fail(format!("{from} has no zero points\nhelp: pass `None`"));
+        }
+        zeros.map(|zeros| self.repeated(&[zeros]))
     }
 
     /// The operand number `slice`. `widened` gets the number of one of its words, the packed word
@@ -322,27 +294,6 @@ impl<T> Widening<T> {
         (0..self.tv.values()).step_by(parts).map(word).collect()
     }
 
-    /// The floats that come after `lowest` bits of others in each half of `word`. With its exponent
-    /// in the low bits of the wide one, even a subnormal only lacks [`missing_exponent`].
-    fn moved(&self, word: Val<u32>, lowest: usize) -> Val<u32> {
-        let (from, bits, halves) = (self.from, self.from.bits() as usize, in_both_halves);
-        let (place, top) = (magnitude_place(from, self.to.element()), 16 - bits);
-        let magnitudes = ((1 << (bits - 1)) - 1) << place;
-        if self.is_scattered() {
-            let placed = match lowest / bits {
-                field @ ..3 => word << (3 * field),
-                // These three shifts of its four bits overlap nowhere, so their sum has no carry.
-                _ => ((word >> 10) & halves(0b11011)) * (1u32 << 3 | 1 << 8 | 1 << 14),
-            };
-            return placed & halves(0x8000 | magnitudes);
-        }
-        let magnitude = match place.checked_sub(lowest) {
-            Some(up) => word << up,
-            None => word >> (lowest - place),
-        } & halves(magnitudes);
-        (word << (top - lowest)).bitwise(halves(0x8000), magnitude, |x, sign, rest| x & sign | rest)
-    }
-
     /// Both floats of `pair` times 2 to the `exponent`.
     fn doubled(&self, pair: Val<u32>, exponent: i32) -> Val<u32> {
         match exponent {
@@ -358,57 +309,5 @@ impl<T> Widening<T> {
 
     fn pairs(&self) -> Type<Dyn> {
         Type::new(Kind::Two(self.to.element()))
-    }
-
-    /// The lowest field in each part of `fields`, less `zero`.
-    fn widen(&self, fields: Val<u32>, zero: Option<Val<u32>>) -> Val<u32> {
-        let bits = self.from.bits();
-        // Flipping the sign bit adds this, and leaves an unsigned field.
-        let excess: u32 = if matches!(self.from, Element::S4 | Element::S8) {
-            1 << (bits - 1)
-        } else {
-            0
-        };
-        let masked =
-            |mask: u32, flip: u32| fields.bitwise(mask, flip, |x, mask, flip| x & mask ^ flip);
-        if self.to.element() == Element::S8 {
-            let bytes = |byte: u32| byte * 0x0101_0101;
-            let unsigned = masked(bytes(0xf), bytes(excess));
-            let offset = match zero {
-                None if excess == 0 => return unsigned,
-                None => bytes(excess).into(),
-                Some(zero) => ((zero & bytes(0x1f)) + bytes(excess)) & bytes(0x1f),
-            };
-            // With its top bit set, no byte borrows from the next.
-            return (unsigned + (bytes(0x80) - offset)) ^ bytes(0x80);
-        }
-        let (pairs, halves) = (self.pairs(), in_both_halves);
-        // sm_80 has no subtraction of bf16.
-        let minus = |x: Val<Dyn>, y: Val<Dyn>| y.mul_add(pairs.constant(-1.0), x);
-        let less = |x: Val<Dyn>, offset: u32| {
-            let constant = pairs.constant(-f64::from(offset));
-            let offset = zero.map_or(constant, |zero| minus(constant, zero.bitcast(pairs)));
-            x.mul_add(pairs.constant(1.0), offset)
-        };
-        // In the low bits of this power of two, a field counts whole numbers.
-        let (power, pattern) = if self.to.element() == Element::F16 {
-            (1024, 0x6400)
-        } else {
-            (128, 0x4300)
-        };
-        let raised =
-            |mask: u32, flip: u32| masked(halves(mask), halves(pattern | flip)).bitcast(pairs);
-        if 1 << bits <= power {
-            return less(raised((1 << bits) - 1, excess), power + excess).bitcast(U32);
-        }
-        // bf16 has room for seven bits. The eighth lands in the exponent, and makes 128 or 256.
-        let signed = minus(raised(0x7f, 0), raised(0x80, 0x80 - excess));
-        let centre = pairs.constant(f64::from(0x80 - excess));
-        match zero {
-            None if excess > 0 => signed,
-            None => signed.mul_add(pairs.constant(1.0), centre),
-            Some(zero) => signed.mul_add(pairs.constant(1.0), minus(centre, zero.bitcast(pairs))),
-        }
-        .bitcast(U32)
     }
 }
