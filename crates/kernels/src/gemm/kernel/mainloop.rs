@@ -7,7 +7,7 @@ use super::sparse::Sparse;
 use super::specialized::Specialized;
 use super::tensor_memory::TensorMemory;
 use super::warps::Warps;
-use super::{Domain, Scheduler};
+use super::{Domain, Ring, Scheduler};
 use crate::element::Element;
 use crate::gemm::{Description, Fusion, Operand, Schedule};
 use crate::launch::Expr;
@@ -86,6 +86,15 @@ impl Kind {
         scales: Option<Scales>,
     ) -> Kind {
         Kind::Warps(Warps::plan(p, description, operands, scales))
+    }
+
+    /// Its ring, if it has one and takes groups.
+    const fn dealing_ring(&self) -> Option<Ring> {
+        match self {
+            Kind::Specialized(mainloop) => Some(mainloop.ring),
+            Kind::Quantized(mainloop) => mainloop.ring(),
+            Kind::Multistage(_) | Kind::Sparse(_) | Kind::TensorMemory(_) | Kind::Warps(_) => None,
+        }
     }
 
     const fn acc(&self) -> Registers<Dyn> {
@@ -206,10 +215,7 @@ impl Mainloop {
                 Kind::specialized(p, &description, [a, b])
             }
         };
-        let (acc, ring) = match &kind {
-            Kind::Specialized(mainloop) => (mainloop.acc(), Some(mainloop.ring)),
-            other => (other.acc(), None),
-        };
+        let (acc, ring) = (kind.acc(), kind.dealing_ring());
         Mainloop {
             kind,
             scheduler: Scheduler::plan(p, &description, domain, acc).dealt(p, ring),

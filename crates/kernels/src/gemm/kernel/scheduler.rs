@@ -19,6 +19,7 @@ pub(super) struct Scheduler {
 
 /// How tiles are split along K.
 #[derive(Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "a const fn cannot box")]
 enum Parts {
     Whole,
     Stream(StreamK<Dyn>),
