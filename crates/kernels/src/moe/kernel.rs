@@ -3,12 +3,14 @@
 use crate::element::Element;
 use crate::launch::{Built, CachedKernel, Error, Executor};
 use crate::{
-    Body, Divisor, F32, Kernel, Plan, ROW_MAJOR, S32, S64, STRIDED, Target, Type, Val, Window,
-    block_index, fold, for_range, layout, set_grid, when,
+    Body, Dim, Divisor, F32, Fragment, K_MAJOR, Kernel, Plan, ROW_MAJOR, S32, S64, STRIDED, Target,
+    Type, Val, Window, block_index, fold, for_range, layout, set_grid, when,
 };
 
 /// The most routes of a token whose loads are in flight together.
 pub(super) const UNROLLED_ROUTES: usize = 8;
+/// The elements in 16 bytes. Rows in scratch memory are padded to a multiple of this.
+pub(super) const VECTOR: usize = 8;
 const SORTING_THREADS: usize = 512;
 const ROUTES_OF_A_THREAD: usize = 8;
 
@@ -133,7 +135,12 @@ const fn combine(
 ) -> Kernel<impl Body> {
     let [tokens, top_k, routes, width] = p.dims(["tokens", "top_k", "routes", "width"]);
     let ty = Type::dynamic(element);
-    let products = p.input(ty, "products", &[routes, width], ROW_MAJOR);
+    // As whole vectors, its loads need no branch for a ragged edge, and so are in flight together.
+    let extents = [routes, Dim::fixed(VECTOR), p.dims(["vectors"])[0]];
+    let products = p.view(
+        p.input(ty, "products", &extents, K_MAJOR),
+        layout!((4, (VECTOR, 64)):(1@0, (1@1, 1@2))),
+    );
     let rows = p.input(S32, "rows", &[tokens, top_k], STRIDED);
     let weights = p.input(
         Type::dynamic(of_weights),
@@ -142,30 +149,30 @@ const fn combine(
         STRIDED,
     );
     let y = p.output(ty, "y", &[tokens, width], ROW_MAJOR.aligned(alignment));
-    let values = p.coalesced(ty, p.threads(256), [4, 512], 1);
+    let values = p.coalesced(ty, p.threads(256), [4, VECTOR * 64], 1);
+    p.blocks_per_sm(3);
     let tiles = p.grid(y, values.shape());
     p.body(move || {
         tiles.for_each(|tile| {
-            let term = |route: Val<i32>| {
+            let route = |route: Val<i32>| {
                 let row = rows
                     .padded(-1.0)
                     .load((tile.m, route), values.of(S32).per_row());
                 let weight = weights.load((tile.m, route), values.of(weights.ty()).per_row());
-                let product = products.load(Window::from((0, tile.n)).gather_rows(row), values);
-                (product, row.ge(0).select(weight.cast(F32), 0.0))
+                (row, row.ge(0).select(weight.cast(F32), 0.0))
             };
-            let sum = fold(
-                top_k.tiles(unrolled),
-                values.of(F32).filled(0.0),
-                |sum, round| {
-                    let terms: Vec<_> = (0..unrolled)
-                        .map(|route| term(round * unrolled + route))
-                        .collect();
-                    terms.into_iter().fold(sum, |sum, (product, weight)| {
-                        product.cast(F32).mul_add(weight, sum)
-                    })
-                },
-            );
+            let add = |sum: Fragment<f32>, round: Val<i32>| {
+                let routes: Vec<_> = (0..unrolled)
+                    .map(|at| route(round * unrolled + at))
+                    .collect();
+                let at = Window::from((0, 0, tile.n / VECTOR));
+                let term = |(row, weight)| (products.load(at.gather_rows(row), values), weight);
+                let terms: Vec<_> = routes.into_iter().map(term).collect();
+                terms.into_iter().fold(sum, |sum, (product, weight)| {
+                    product.cast(F32).mul_add(weight, sum)
+                })
+            };
+            let sum = fold(top_k.tiles(unrolled), values.of(F32).filled(0.0), add);
             y.store(tile, sum.cast(ty));
         })
     })

@@ -1,7 +1,7 @@
 //! Checks an expert layer, and records its launches.
 
 use super::Gate;
-use super::kernel::{Key, UNROLLED_ROUTES};
+use super::kernel::{Key, UNROLLED_ROUTES, VECTOR};
 use crate::element::Element::{self, BF16, F16, F32, S32, S64};
 use crate::gemm::{Activation, Grouping, Matrix, Operands, Order, WeightForm, record_within};
 use crate::launch::{Args, Buffer, Error, Executor, MAX_EXTENT, Sequence, Slot, View};
@@ -70,7 +70,7 @@ fn view(matrix: Matrix) -> View {
 
 /// A row-major matrix in scratch memory, whose rows are aligned.
 fn rows_of(sequence: &mut Sequence, ty: Element, [rows, width]: [usize; 2]) -> (Slot, Matrix) {
-    let matrix = Matrix::row_major(rows, width).with_pitch(width.next_multiple_of(8));
+    let matrix = Matrix::row_major(rows, width).with_pitch(width.next_multiple_of(VECTOR));
     let bytes = (2 * rows).saturating_mul(matrix.pitch);
     (sequence.scratch(ty, bytes), matrix)
 }
@@ -234,8 +234,10 @@ impl Layer {
             unrolled: top_k.div_ceil(top_k.div_ceil(UNROLLED_ROUTES)),
             alignment: alignment(slots.y, self.y.pitch | self.y.offset),
         };
+        let pitch = products.1.pitch;
+        let in_vectors = View::strided([routes, VECTOR, pitch / VECTOR], [pitch, 1, VECTOR]);
         let args = Args::new()
-            .input("products", products.0, view(products.1))
+            .input("products", products.0, in_vectors)
             .input("rows", rows, [tokens, top_k])
             .input("weights", slots.weights, [tokens, top_k])
             .output("y", slots.y, view(self.y));
