@@ -79,7 +79,7 @@ fn the_planners_choices_assemble_cleanly() {
 }
 
 #[test]
-fn large_groups_get_wide_tiles_that_keep_b_in_l2() {
+fn experts_get_the_tiles_that_were_fastest() {
     let gemm = simulated(Target::Sm90a);
     for &shape in &SHAPES[..3] {
         // The plain GEMMs of bf16, and of fp8 with block scales.
@@ -94,4 +94,6 @@ fn large_groups_get_wide_tiles_that_keep_b_in_l2() {
     }
     let streaming = gemm.choose(&problems(SHAPES[3])[0]).unwrap();
     assert!(streaming.description.evict_b);
+    let mxfp4 = gemm.choose(&problems(SHAPES[3])[2]).unwrap().description;
+    assert_eq!((mxfp4.tile, mxfp4.stages), ([8, 128, 256], 4));
 }

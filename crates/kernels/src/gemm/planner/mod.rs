@@ -45,9 +45,12 @@ pub(super) fn ranked(problem: &Problem, machine: Machine) -> impl Iterator<Item 
     let (own, problem) = (blackwell::kernels(problem, machine.target), *problem);
     let target = blackwell::fallback(machine.target);
     let weighed = std::iter::once_with(move || weighed(&problem, Machine { target, ..machine }));
-    let for_groups = groups::kernel(&typical(&problem), machine);
-    let first = for_groups.map(|kernel| fastest_use(&problem, kernel, machine).choice());
-    let others = (weighed.flatten()).filter(move |choice| Some(choice.description) != for_groups);
+    let first = (groups::kernels(&typical(&problem), machine).into_iter())
+        .map(|kernel| fastest_use(&problem, kernel, machine))
+        .min_by(|one, other| one.microseconds.total_cmp(&other.microseconds))
+        .map(|estimate| estimate.choice());
+    let taken = first.as_ref().map(|choice| choice.description);
+    let others = (weighed.flatten()).filter(move |choice| Some(choice.description) != taken);
     own.chain(first).chain(others)
 }
 
