@@ -231,12 +231,14 @@ impl Timer {
     ) -> Result<f64, E> {
         const LAUNCH_MATTERS_BELOW: f64 = 60.0;
         const PILOT_CALLS: usize = 24;
-        let single = self.micros(|| call(1 % sets))?;
+        // One slow pilot would make the graph so short that its own launch counts in every replay.
+        let mut single = || self.micros(|| call(1 % sets));
+        let single = single()?.min(single()?);
         if single > LAUNCH_MATTERS_BELOW {
             return Ok(single);
         }
         let pilot = self.capture(PILOT_CALLS, sets, call)?;
-        Ok(self.replayed(&pilot)? / PILOT_CALLS as f64)
+        Ok(self.replayed(&pilot)?.min(self.replayed(&pilot)?) / PILOT_CALLS as f64)
     }
 
     fn capture<E: From<Error>>(
