@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import warpweave
 from warpweave import _native
-from warpweave._frameworks import framework_of
+from warpweave._frameworks import framework_of, is_torch
 from warpweave._weights import Layer
 
 # By the hash of the export, which is how a registered op names a kernel.
@@ -36,6 +39,13 @@ class Kernel:
         self.scalars = tuple(self._kernel.scalars)
         self.dims = tuple(self._kernel.dims)
         self._first = next(iter(self.outputs), "")
+        # Bound once, since each lookup in a call costs a twentieth of its time.
+        self._is_slow: Callable[[], bool] = lambda: True
+        tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+        if hasattr(tensor, "__dlpack_c_exchange_api__"):
+            pytorch = warpweave._torch
+            self._is_slow = pytorch.is_compiling
+            self._directly = partial(self._kernel.launch_directly, pytorch.DIRECT)
 
     def __call__(self, /, **arguments: Any) -> None:
         """Queue the kernel on the current stream, or simulate it for host arrays.
@@ -45,14 +55,14 @@ class Kernel:
             ValueError: if shapes, strides or devices do not fit the kernel.
             Fault: if the simulator finds a race, a hang or a stray access.
         """
+        if self._is_slow() or not self._directly(arguments):
+            self._launch(arguments)
+
+    def _launch(self, arguments: dict[str, Any]) -> None:
         first = arguments.get(self._first)
-        if not hasattr(type(first), "grad_fn"):  # `is_torch`, with no call
+        if not is_torch(first):
             return self._kernel.launch(framework_of(first), native_arguments(arguments))
         pytorch = warpweave._torch
-        if not pytorch.is_compiling() and self._kernel.launch_directly(
-            pytorch.DIRECT, arguments
-        ):
-            return None
         if pytorch.is_plain(arguments.values()):
             self._kernel.launch(pytorch.EAGER, native_arguments(arguments))
             pytorch.mark_written([arguments[name] for name in self.outputs])
