@@ -10,7 +10,7 @@ const FITTED: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/../crates/kernels/src/gemm/planner/fitted.rs"
 );
-const ITERATIONS: usize = 8;
+const ITERATIONS: usize = 14;
 /// A kernel's weight falls by e for each such step that it lies behind the best, in log time.
 const NEAR_BEST: f64 = 0.08;
 /// How much of a problem's mean error is forgiven. Only the ranking of its kernels matters.

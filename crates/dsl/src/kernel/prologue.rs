@@ -80,32 +80,34 @@ fn wait_for_earlier_kernels(
         if is_independent(&block[at]) {
             continue;
         }
-        let enters = block[at].op.bodies().into_iter().any(has_loop);
-        match &mut block[at].op {
-            Op::If {
+        let op = &mut block[at].op;
+        let enters = op.bodies().into_iter().any(has_loop);
+        if enters
+            && let Op::If {
                 then, otherwise, ..
-            } if enters => {
-                let waits = [then, otherwise]
-                    .map(|arm| wait_for_earlier_kernels(arm, 0, is_in_loop, location));
-                if waits == [true; 2] {
-                    return true;
-                }
-            }
-            // It may break before it waits.
-            Op::Loop { body } if enters && !is_in_loop => {
-                _ = wait_for_earlier_kernels(body, 0, true, location)
-            }
-            op => {
-                let replaced = usize::from(matches!(op, Op::GridDependencyWait));
-                let ops = [Op::GridDependencyWait, Op::LaunchDependents];
-                let wait = ops.map(|op| Instruction {
-                    op,
-                    guard: None,
-                    location,
-                });
-                block.splice(at..at + replaced, wait);
+            } = op
+        {
+            let waits =
+                [then, otherwise].map(|arm| wait_for_earlier_kernels(arm, 0, is_in_loop, location));
+            if waits == [true; 2] {
                 return true;
             }
+        } else if enters
+            && !is_in_loop
+            && let Op::Loop { body } = op
+        {
+            // It may break before it waits.
+            wait_for_earlier_kernels(body, 0, true, location);
+        } else {
+            let replaced = usize::from(matches!(op, Op::GridDependencyWait));
+            let ops = [Op::GridDependencyWait, Op::LaunchDependents];
+            let wait = ops.map(|op| Instruction {
+                op,
+                guard: None,
+                location,
+            });
+            block.splice(at..at + replaced, wait);
+            return true;
         }
     }
     false

@@ -67,7 +67,7 @@ impl<T> Widening<T> {
         scale: Val<u32>,
     ) -> Val<u32> {
         let pairs = self.pairs();
-        if lowest % 8 == 0 || self.to.element() != Element::BF16 {
+        if lowest.is_multiple_of(8) || self.to.element() != Element::BF16 {
             return self.product(self.widen(word >> lowest, zero), scale.bitcast(pairs));
         }
         // Subnormals and the least normals have one step, so the high 4 bits of a byte need no shift

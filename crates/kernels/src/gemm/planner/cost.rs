@@ -87,16 +87,25 @@ impl Run<'_> {
         // Where memory is the bound, the last step still comes after the last load.
         let waits = memory[1].powi(4) / (memory[1].powi(4) + last.powi(4) + 1.0);
         let cycles = overlapped(&[full, memory[0]], 4)
-            + overlapped(&[last, memory[1]], 4) * (1.0 + rates.crowded * self.crowding())
+            + overlapped(&[last, memory[1]], 4)
             + rates.last_step * waits * in_last.0;
         (cycles, bound)
     }
 
-    /// Near 1 only if clusters that split K take all the places on SMs that hold several CTAs.
-    fn crowding(&self) -> f64 {
-        let Cta { kernel, waves, .. } = self.cta;
-        let is_shared = kernel.split == Split::Cluster && occupancy(kernel)[1] > 1;
-        (waves.in_last() / waves.resident).powi(8) * f64::from(is_shared)
+    /// The cycles that a launch in clusters of `size` takes, whatever its work.
+    fn launch(&self, size: usize) -> f64 {
+        let Cta {
+            kernel,
+            waves,
+            rates,
+            ..
+        } = self.cta;
+        let further = (waves.in_last() * self.ctas / self.sms - 1.0).max(0.0);
+        rates.launch
+            + rates.late_start * f64::from(!self.starts_early)
+            + rates.cluster_launch * f64::from(size > 1)
+            + rates.pingpong_launch * f64::from(kernel.schedule == Schedule::Pingpong)
+            + rates.further_cta * further * f64::from(waves.full == 0.0)
     }
 
     /// The cycles lost where stream-K puts CTAs out of step along K, so that what one has loaded may
@@ -151,9 +160,12 @@ impl Run<'_> {
         };
         let idle = (1.0 - busy(waves.in_last()) / sms) * f64::from(waves.full == 0.0);
         let in_last = waves.left / waves.tiles;
+        // What is prefetched during the kernel before has left memory already.
+        let ahead = (prefetched_steps(self.cta.kernel) as f64 / waves.first_steps()).min(1.0);
+        let late = 1.0 / (1.0 + rates.early_prefetch * ahead * f64::from(self.starts_early));
         [
             (1.0 - in_last) * cycles(waves.resident),
-            in_last * cycles(waves.in_last()) * (1.0 + few * idle),
+            in_last * cycles(waves.in_last()) * (1.0 + few * idle) * late,
         ]
     }
 
@@ -222,8 +234,7 @@ impl Estimate {
             true => rates.last_pingpong_epilogue,
             false => 1.0,
         };
-        let mut cycles = rates.launch
-            + rates.cluster_launch * f64::from(size > 1)
+        let mut cycles = run.launch(size)
             + (a + b) / rates.tma
             + mainloops
             + run.reduction()

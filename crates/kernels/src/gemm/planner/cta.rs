@@ -243,14 +243,11 @@ impl<'a> Cta<'a> {
             };
             received[operand] * (1.0 + self.misalignment(operand))
                 / (1.0 + merged * others * f64::from(in_step))
-                / self.sharers[operand].powf(rates.multicast)
+                / self.sharers[operand]
         };
         let all = clusters * self.sharers[0] * self.sharers[1] * (served(0) + served(1))
             / (rates.l2 * self.l2_mebibytes);
-        if !in_step {
-            return all * (1.0 + rates.out_of_step);
-        }
-        all + readers * received[0] / rates.l2_one_tile
+        all * (1.0 + rates.out_of_step * f64::from(!in_step))
     }
 
     /// The cycles of a step while `clusters` run on `sms`, and what bounds them.
@@ -281,7 +278,9 @@ impl<'a> Cta<'a> {
         let even = load.ceil().min(self.per_sm);
         // The CTAs on the busiest SM, and their warpgroups.
         let uneven = match kernel.split {
-            Split::Cluster => rates.uneven_clusters * (self.per_sm - even),
+            Split::Cluster => {
+                rates.uneven_clusters * self.waves.parts.sqrt() * (self.per_sm - even)
+            }
             Split::Tiles | Split::StreamK => rates.uneven_placement * (self.per_sm - even).min(1.0),
         };
         let sharing = even + uneven * load.min(1.0);
@@ -294,25 +293,31 @@ impl<'a> Cta<'a> {
             let alone = 1.0 + rates.dequantize_alone / crowd.powi(2);
             each * alone * (kernel.tile[1] * kernel.tile[2]) as f64 / 128.0
                 + rates.dequantize_step
+                + rates.dequantize_in_threes * f64::from(self.warpgroups == 3.0)
+                + rates.dequantize_multicast * f64::from(self.sharers != [1.0; 2])
                 + rates.dequantize_mma * tensor
         });
         let issuing = if self.uses_tma { self.issuing() } else { 0.0 };
         let latency = rates.load_latency
             * (1.0 + rates.cluster_latency * f64::from(kernel.cluster != [1, 1]));
+        // The first lap of the ring waits for no release.
+        let refilled = (1.0 - stages / (self.waves.first_steps() * self.waves.items())).max(0.0);
+        let serving = self.serving(clusters, in_step);
         let units = [
             (sharing * tensor, "the tensor cores"),
             (sharing * shared, "shared memory"),
             (sharing * dequantizing, "dequantizing"),
             (sharing * issuing, "TMA"),
-            (self.serving(clusters, in_step), "L2"),
+            (serving, "L2"),
             (
-                latency / (stages - rates.held_stages).max(0.5),
+                refilled * latency / (stages - rates.held_stages).max(0.5),
                 "the latency of loads",
             ),
             (rates.shortest_step, "barriers"),
         ];
         let mut busy = overlapped(&units.map(|unit| unit.0), 6);
-        busy += rates.power * load.min(1.0) * sharing * (tensor + shared) * tensor / busy;
+        let drawn = rates.power * sharing * (tensor + shared) + rates.power_of_l2 * serving;
+        busy += load.min(1.0) * drawn * tensor / busy;
         let cycles = if self.uses_tma {
             busy + rates.few_stages * sharing * shared / stages.powi(2)
                 + rates.step_barrier * (1.0 + self.warpgroups)
@@ -325,6 +330,15 @@ impl<'a> Cta<'a> {
             .into_iter()
             .max_by(|one, other| one.0.total_cmp(&other.0));
         (cycles, busiest.map_or("", |unit| unit.1))
+    }
+
+    /// In how many parts a cache line of D is written. Pieces are as wide as the tile's rows divide.
+    fn line_parts(&self) -> f64 {
+        let bytes = self.kernel.tile[1] / self.shares as usize * self.kernel.d.bits() as usize / 8;
+        match self.kernel.swapped {
+            true => 1.0,
+            false => f64::from(128 >> (bytes | 128).trailing_zeros()),
+        }
     }
 
     /// The cycles of an epilogue, while `writers` CTAs are in theirs.
@@ -345,13 +359,7 @@ impl<'a> Cta<'a> {
                 bytes / rates.direct_store * (1.0 + rates.unaligned_store * f64::from(is_slow))
             }
         };
-        // Pieces are as wide as the tile's rows divide, and each writes a part of a cache line.
-        let row_bytes = columns as usize * kernel.d.bits() as usize / 8;
-        let parts = match kernel.swapped {
-            true => 1,
-            false => 128 >> (row_bytes | 128).trailing_zeros(),
-        };
-        let written = self.output() * (1.0 + rates.short_writes * f64::from(parts - 1));
+        let written = self.output() * (1.0 + rates.short_writes * (self.line_parts() - 1.0));
         let ragged = f64::from(kernel.store == Store::Tma && ends_directly(kernel))
             / (self.waves.along[0] * kernel.cluster[0] as f64);
         own + ragged * (bytes / rates.direct_store - own).max(0.0)

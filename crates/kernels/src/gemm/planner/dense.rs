@@ -11,6 +11,8 @@ use crate::gemm::{Description, Format, Grouping, Major, Operand, Problem, Schedu
 
 /// A promoted accumulator of more registers leaves too few for the partial one.
 const PROMOTED_REGISTERS: usize = 128;
+/// A swapped accumulator of more spills while C is loaded, one element at a time.
+const REGISTERS_BESIDE_C: usize = 160;
 
 /// The most rows of A for which all tiles that read a tile of B run at the same time.
 const FEW_ROWS: usize = 512;
@@ -206,8 +208,12 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
             let suits = |operand: Operand, extent: usize| {
                 operand.major == Major::K || extent.is_multiple_of(64)
             };
-            let is_cramped =
-                kernel.promotes() && accumulator_registers(&kernel) > PROMOTED_REGISTERS;
+            let most = match (kernel.promotes(), swapped && kernel.c.is_some()) {
+                (true, _) => PROMOTED_REGISTERS,
+                (false, true) => REGISTERS_BESIDE_C,
+                (false, false) => usize::MAX,
+            };
+            let is_cramped = accumulator_registers(&kernel) > most;
             // Swapped, a thread holds a block scale for each pair of its columns.
             let has_many_scales = swapped && m > 64 && problem.block_scales;
             if suits(plain.a, m) && suits(plain.b, n) && !is_cramped && !has_many_scales {

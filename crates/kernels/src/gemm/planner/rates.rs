@@ -28,9 +28,15 @@ macro_rules! rates {
 
 rates! {
     /// Cycles from a launch to the first load, and from the last store to the end.
-    launch = 2100.0,
-    /// The further cycles if CTAs start in clusters.
+    launch = 1700.0,
+    /// The further cycles if a launch has no room beside the one before it.
+    late_start = 400.0,
+    /// Those if CTAs start in clusters.
     cluster_launch = 300.0,
+    /// Those if warpgroups take turns.
+    pingpong_launch = 100.0,
+    /// Those for each CTA that an SM gets beside its first.
+    further_cta = 200.0,
 
     /// The share of its peak bandwidth that memory delivers.
     memory_efficiency = 0.95,
@@ -44,19 +50,17 @@ rates! {
     short_reads = 0.02,
     /// The share of the last step that shows if memory is the bound.
     last_step = 0.5,
+    /// What memory gains on the steps that a CTA which starts early has prefetched.
+    early_prefetch = 0.3,
     /// The bytes a cycle that cross between L2's halves: results, and tiles that several CTAs read.
     between_l2_halves = 4400.0,
 
     /// The bytes a cycle that each MiB of L2 serves.
-    l2 = 125.0,
-    /// The bytes a cycle that it serves of a tile of A that many CTAs read at once.
-    l2_one_tile = 40000.0,
-    /// Multicast to n CTAs divides L2's traffic by n to this power.
-    multicast = 0.75,
+    l2 = 105.0,
     /// What L2 gains on a tile that many CTAs read, since neighbours' requests are merged.
-    merged = 0.45,
+    merged = 0.75,
     /// The same within clusters, for a tile that is not multicast.
-    merged_in_clusters = 0.25,
+    merged_in_clusters = 0.35,
     /// The surcharge on L2 when stream-K puts CTAs out of step along K.
     out_of_step = 0.4,
     /// The share of their repeated loads that then wait for memory, if the operands far exceed L2.
@@ -89,6 +93,8 @@ rates! {
     wgmma = 4900.0,
     /// The share of tensor-core and shared-memory time that a lower clock adds on a full GPU.
     power = 0.12,
+    /// The same share of L2's time.
+    power_of_l2 = 0.03,
     /// The surcharge on the tensor cores if three warpgroups share a dense tile.
     three_warpgroups = 0.03,
     /// The bytes a cycle that wgmma reads from shared memory.
@@ -114,6 +120,10 @@ rates! {
     dequantize_to_16 = 2.8,
     /// The cycles that a step's scales and barriers add.
     dequantize_step = 90.0,
+    /// The further cycles if three warpgroups share the tile.
+    dequantize_in_threes = 100.0,
+    /// Those if releases go to other CTAs.
+    dequantize_multicast = 50.0,
     /// The surcharge if one warpgroup has the SM to itself.
     dequantize_alone = 0.3,
     /// The share of the tensor cores' time during which nothing is dequantized.
@@ -135,8 +145,9 @@ rates! {
     lone_warp = 0.15,
     /// How often an SM gets one CTA more than an even spread would give it.
     uneven_placement = 0.2,
-    /// The share of its spare places that the busiest SM gets filled, if CTAs come in clusters.
-    uneven_clusters = 0.4,
+    /// With clusters that split K, this times the root of their size is the share of its spare places
+    /// that the busiest SM gets filled.
+    uneven_clusters = 0.18,
 
     /// The cycles of an epilogue through TMA, whatever its size.
     tma_store = 400.0,
@@ -167,8 +178,6 @@ rates! {
     cluster_reduction = 150.0,
     /// The bytes a cycle that one SM receives for it.
     between_sms = 25.0,
-    /// The surcharge if such clusters take every place on SMs that hold several CTAs, since some then start late.
-    crowded = 0.1,
     /// The cycles that a cooperative CTA loses if its stream-K chunk spans two tiles.
     straddle = 1500.0,
 }
