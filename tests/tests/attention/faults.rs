@@ -15,7 +15,7 @@ const TILINGS: [Tiling; 4] = [
     Tiling::wgmma(128, 128),
     Tiling::mma_sync(64, 32),
     Tiling::mma_sync(16, 32).with_stages(2).split(),
-    Tiling::wgmma(64, 64).split(),
+    Tiling::wgmma(64, 64).with_stages(3).split(),
 ];
 
 fn set(values: &mut Values, value: impl Fn(usize) -> f64) {

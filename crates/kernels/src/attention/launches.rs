@@ -152,7 +152,11 @@ impl<'a> Recorder<'a> {
     pub(super) fn forward(mut self, o: &Operand, has_lse: bool) -> Result<(), Error> {
         let (problem, group) = (self.problem, self.problem.group());
         o.check_like(&problem.q, &problem.v)?;
-        let (forward, paired) = tiling::forward(problem, self.device(), has_lse)?;
+        let bandwidth = match self.executor.device() {
+            Device::Gpu { gpu, .. } => gpu.memory_bandwidth,
+            Device::Simulator(_) => 0,
+        };
+        let (forward, paired) = tiling::forward(problem, self.device(), bandwidth, has_lse)?;
         if problem.q.heads.is_empty() || problem.sequences() == 0 {
             return Ok(());
         }

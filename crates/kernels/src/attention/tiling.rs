@@ -137,16 +137,19 @@ fn has_wgmma(problem: &Problem, target: Target) -> bool {
         && !problem.k.heads.is_empty()
 }
 
-fn decode(problem: &Problem, spec: &Spec, target: Target) -> Tiling {
+/// `bandwidth` is that of memory for each SM, in bytes a second.
+fn decode(problem: &Problem, spec: &Spec, target: Target, bandwidth: u64) -> Tiling {
+    let [width, _] = spec.widths();
     let has_small_pages = spec.page_run.is_some_and(|run| run < SHORTEST_TMA_RUN);
     if has_wgmma(problem, target) && !has_small_pages {
-        // With more bytes in flight, decode from pages is slower.
-        let keys = if spec.widths()[0] <= 64 { 128 } else { 64 };
-        return Tiling::wgmma(64, keys).split();
+        // Decode from pages is slower with too many bytes in flight, as well as with too few.
+        let is_fast = bandwidth > 30_000_000_000;
+        let stages = if is_fast && width <= 128 { 3 } else { 2 };
+        let keys = if width <= 64 { 128 } else { 64 };
+        return Tiling::wgmma(64, keys).with_stages(stages).split();
     }
     let fits = |&rows: &usize| tiles(problem, rows, pack(problem, rows)) <= 1;
     let rows = [16, 32].into_iter().find(fits).unwrap_or(64);
-    let [width, _] = spec.widths();
     let stages = if target.has(Target::Sm90) && width <= 128 {
         3
     } else {
@@ -201,10 +204,11 @@ pub(super) fn pairs(problem: &Problem, tiles: usize, sms: usize) -> bool {
     matches!(problem.window, [None, Some(_)]) && (tiles >= 4 * sms || (is_even && tiles > sms))
 }
 
-/// The forward kernel, and whether it takes its tiles in pairs.
+/// The forward kernel, and whether it takes its tiles in pairs. `bandwidth` is that of memory.
 pub(super) fn forward(
     problem: &Problem,
     (target, sms): (Target, usize),
+    bandwidth: u64,
     lse: bool,
 ) -> Result<(Forward, bool), Error> {
     let spec = problem.spec();
@@ -216,7 +220,7 @@ pub(super) fn forward(
     let [queries, keys] = [Side::Queries, Side::Keys].map(|side| problem.longest(side));
     let is_decode = queries.saturating_mul(problem.group()) <= 64 && keys > 4 * queries;
     let leaves_idle = count(128) <= sms / 3 && keys >= 1024;
-    let split = decode(problem, &spec, target);
+    let split = decode(problem, &spec, target, bandwidth / sms as u64);
     let tiling = match problem.tiling {
         Some(tiling) => tiling.check(problem, &spec).map(|()| tiling)?,
         None if (is_decode || leaves_idle) && can_split(problem, &split) => split,
