@@ -74,20 +74,29 @@ fn uses(sizes: [usize; 2]) -> [Case; 9] {
 /// A few, or with `WARPWEAVE_ALL_SIZES` set, each use at each width of tile.
 fn cases() -> Vec<(Target, Case)> {
     if std::env::var_os("WARPWEAVE_ALL_SIZES").is_none() {
-        let [_, causal, ragged, paged, decode, ..] = uses([128; 2]);
-        let [full, narrow_causal, .., full_paged] = uses([64; 2]);
+        let [full, causal, ragged, paged, decode, ..] = uses([128; 2]);
+        let [narrow, narrow_causal, .., narrow_paged] = uses([64; 2]);
         let on_ampere = (Target::Sm80, causal.clone());
-        let on_hopper = [
-            full,
+        let mma_sync = [full, causal.clone()].map(|case| Case {
+            without_wgmma: true,
+            backward: false,
+            sequences: vec![[256, 256]],
+            ..case
+        });
+        let wgmma = [
+            narrow,
             narrow_causal,
-            full_paged,
+            narrow_paged,
             causal,
             ragged,
             paged,
             decode,
         ];
-        let on_hopper = on_hopper.map(|case| (Target::Sm90a, case));
-        return on_hopper.into_iter().chain([on_ampere]).collect();
+        let on_hopper = wgmma
+            .into_iter()
+            .chain(mma_sync)
+            .map(|case| (Target::Sm90a, case));
+        return on_hopper.chain([on_ampere]).collect();
     }
     let sizes = [[128; 2], [64; 2], [256; 2], [96; 2], [192; 2], [192, 128]];
     let on_both = |case: Case| [(Target::Sm90a, case.clone()), (Target::Sm86, case)];

@@ -95,7 +95,9 @@ pub(super) fn build(p: Plan, spec: &Spec, forward: Forward) -> Result<Built, Bui
             wait_loads(2 * (stages - 1));
             threads.sync();
         };
-        load_q.run(tile.place.window(), 0);
+        // At heads of 128, ptxas 13 spills without this branch, but under a window it spills with it.
+        let needs_q = first.lt(end) | spec.window.contains(&true);
+        when(needs_q, || load_q.run(tile.place.window(), 0));
         load(&k_ring, 0.into());
         for_range(stages - 1, |step| {
             load(&v_ring, step);
