@@ -144,8 +144,13 @@ fn decode(problem: &Problem, spec: &Spec, target: Target, bandwidth: u64) -> Til
     if has_wgmma(problem, target) && !has_small_pages {
         // Decode from pages is slower with too many bytes in flight, as well as with too few.
         let is_fast = bandwidth > 30_000_000_000;
-        let stages = if is_fast && width <= 128 { 3 } else { 2 };
-        let keys = if width <= 64 { 128 } else { 64 };
+        let (keys, stages) = match (width, is_fast) {
+            (..=64, true) => (128, 3),
+            (..=64, false) if spec.page_run.is_some_and(|run| run <= 32) => (96, 3),
+            (..=64, false) => (128, 2),
+            (..=128, true) => (64, 3),
+            _ => (64, 2),
+        };
         return Tiling::wgmma(64, keys).with_stages(stages).split();
     }
     let fits = |&rows: &usize| tiles(problem, rows, pack(problem, rows)) <= 1;
