@@ -2,7 +2,7 @@
 
 use warpweave_kernels::Target::Sm90a;
 use warpweave_kernels::element::Element::{BF16, F32, S4};
-use warpweave_kernels::gemm::Gemm;
+use warpweave_kernels::gemm::{Gemm, Matrix};
 use warpweave_kernels::launch::{Device, Simulator};
 use warpweave_tests::gemm::{Case, on_gpu};
 
@@ -12,6 +12,9 @@ fn overhanging_tiles(gemm: &mut Gemm) {
         exact: true,
         ..Case::new([137, 168, 576], BF16, F32)
     };
+    let mut across = dense;
+    across.a.1 = Matrix::column_major(137, 576).with_pitch(144);
+    across.b.1 = Matrix::row_major(576, 168);
     let packed = Case::quantized([137, 136, 576], BF16, S4, 64);
     for (case, shape, options, splits) in [
         (dense, "128x128x64_1x1_2_cooperative_tma", "_evictb", 0),
@@ -28,6 +31,9 @@ fn overhanging_tiles(gemm: &mut Gemm) {
             "_swapped_streamk",
             2,
         ),
+        (across, "128x256x64_1x1_2_cooperative_tma", "", 0),
+        (across, "128x128x64_2x2_3_pingpong_tma", "_streamk", 2),
+        (across, "256x64x128_1x4_2_cooperative_tma", "_swapped", 0),
         (packed, "104x64x64_1x2_3_cooperative_tma", "_evictb", 0),
     ] {
         case.assert(gemm, Some(case.kernel(Sm90a, [shape, options], splits)));

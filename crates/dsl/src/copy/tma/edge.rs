@@ -8,20 +8,26 @@ use crate::plan::Compact;
 use crate::sync::Stage;
 use crate::sync::pipeline::{promise, signals_leader};
 use crate::tensor::Window;
-use crate::trace::{Val, Var, branch, while_loop};
+use crate::trace::{Val, Var, branch, when, while_loop};
 
 /// The rows of a box at the edge. An instruction takes as long as about ten rows of zeros, so with
 /// 16 a nearly full tile loads more slowly than it does whole.
 const EDGE_ROWS: usize = 32;
 
 impl Tma {
-    /// The same load in boxes of [`EDGE_ROWS`], if each of its boxes spans a plain tile's rows.
+    /// The same load in boxes of fewer rows than a plain tile has: its own if the rows are contiguous,
+    /// and else boxes of [`EDGE_ROWS`].
     fn in_short_boxes(&self) -> Option<Tma> {
         let is_plain = self.global.view.is_none()
             && self.barriers.is_none()
             && !self.shared.ring.is_some_and(signals_leader);
-        let rows = self.shared.shape()[0];
-        if !is_plain || self.inner == 0 || self.shape[0] != rows || rows <= EDGE_ROWS {
+        let [rows, columns] = self.shared.shape();
+        if is_plain && self.inner == 0 {
+            let all_take_part = self.multicast.is_none() || self.slices > 1;
+            let are_side_by_side = self.shape[0] < rows && self.shape[1] == columns;
+            return Some(*self).filter(|_| all_take_part && are_side_by_side);
+        }
+        if !is_plain || self.shape[0] != rows || rows <= EDGE_ROWS {
             return None;
         }
         let short = make_identity_layout(Tuple::of([EDGE_ROWS as i64, 1])).ok()?;
@@ -40,7 +46,7 @@ impl Tma {
     /// Whether a whole short box of the tile lies past the tensor's end.
     pub(in crate::copy) fn overhangs(&self, window: Window) -> Val<bool> {
         match self.in_short_boxes() {
-            Some(_) => self.rows_inside(window).le(self.shape[0] - EDGE_ROWS),
+            Some(short) => (self.rows_inside(window)).le(self.shared.shape()[0] - short.shape[0]),
             None => false.into(),
         }
     }
@@ -53,9 +59,17 @@ impl Tma {
         };
         let load_inside = || {
             let inside = self.rows_inside(window).max(0);
-            let count = (inside + (EDGE_ROWS - 1)).natural() / EDGE_ROWS;
+            let rows = short.shape[0];
+            let count = (inside + (rows - 1)).natural() / rows;
             let full = promise(self.shared.ring.unwrap_or(0), stage, 0);
-            full.expect_bytes(count * self.shared.bytes_of(EDGE_ROWS * self.shared.shape()[1]));
+            full.expect_bytes(count * self.shared.bytes_of(rows * self.shared.shape()[1]));
+            if self.inner == 0 {
+                for index in 0..self.shared.shape()[0] / rows - 1 {
+                    let one = || vec![self.boxes(window, stage).swap_remove(index)];
+                    when(count.gt(index), || self.issue(one(), full));
+                }
+                return;
+            }
             let (own, sharers) = self.sharers();
             let next = Var::new(own * EDGE_ROWS);
             let load_next = || {

@@ -11,6 +11,8 @@ use crate::gemm::{Description, Grouping, Major, Problem, Schedule, Split, Store}
 
 /// The rows of a box that TMA loads of a tile at an edge.
 const EDGE_ROWS: f64 = 32.0;
+/// The rows of every box of an operand that is not K-major.
+const BOX_ACROSS_K: usize = 64;
 /// The warps along M and N that multiply the doubles which TMA loads.
 const F64_WARPS: [f64; 2] = [4.0, 2.0];
 
@@ -201,11 +203,14 @@ impl<'a> Cta<'a> {
         let zeros = |rows: f64| rows * 128.0 / rates.tma_zeros;
         let mut cycles = zeros(past);
         // After one lap of the stages, only the short boxes that reach the tensor are loaded.
-        let is_k_major = [kernel.a, kernel.b][axis].major == Major::K;
-        if is_k_major && past.round() >= EDGE_ROWS && tile > EDGE_ROWS {
+        let (short, each) = match [kernel.a, kernel.b][axis].major {
+            Major::K => (EDGE_ROWS, rates.tma_box),
+            Major::MN => (BOX_ACROSS_K as f64, 0.0),
+        };
+        if past.round() >= short && tile > short {
             let inside = (tile - past).round();
-            let boxes = (inside / EDGE_ROWS).ceil();
-            let later = (boxes - 1.0) * rates.tma_box + zeros(boxes * EDGE_ROWS - inside);
+            let boxes = (inside / short).ceil();
+            let later = (boxes - 1.0) * each + zeros(boxes * short - inside);
             let lap = (kernel.stages as f64 / waves.first_steps()).min(1.0);
             cycles = lap * cycles + (1.0 - lap) * later;
         }
@@ -220,7 +225,7 @@ impl<'a> Cta<'a> {
             let boxes = match [kernel.a, kernel.b][operand].major {
                 _ if operand == 1 && is_packed => 2.0,
                 Major::K => (self.depths[operand] / 128.0).ceil(),
-                Major::MN => kernel.tile[operand].div_ceil(64) as f64,
+                Major::MN => kernel.tile[operand].div_ceil(BOX_ACROSS_K) as f64,
             };
             let weight = 1.0 + rates.tma_misaligned * self.misalignment(operand);
             boxes * rates.tma_box + self.requested()[operand] * weight / rates.tma
@@ -237,8 +242,10 @@ impl<'a> Cta<'a> {
         let served = |operand: usize| {
             let others = 1.0 - 1.0 / [readers, waves.along[0]][operand];
             let merged = match (self.sharers, self.kernel.split) {
-                ([1.0, 1.0], Split::Tiles | Split::StreamK) => rates.merged,
                 _ if self.sharers[operand] > 1.0 => 0.0,
+                _ if self.misalignment(operand) > 0.0 => rates.merged_misaligned,
+                ([1.0, 1.0], Split::Tiles) => rates.merged,
+                ([1.0, 1.0], Split::StreamK) => rates.merged_parts,
                 _ => rates.merged_in_clusters,
             };
             received[operand] * (1.0 + self.misalignment(operand))

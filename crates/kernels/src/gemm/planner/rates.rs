@@ -59,6 +59,10 @@ rates! {
     l2 = 105.0,
     /// What L2 gains on a tile that many CTAs read, since neighbours' requests are merged.
     merged = 0.75,
+    /// The same if tiles are split along K.
+    merged_parts = 0.5,
+    /// The same for rows that do not start at cache lines.
+    merged_misaligned = 0.3,
     /// The same within clusters, for a tile that is not multicast.
     merged_in_clusters = 0.35,
     /// The surcharge on L2 when stream-K puts CTAs out of step along K.
