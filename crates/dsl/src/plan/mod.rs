@@ -124,7 +124,7 @@ impl Plan {
     }
 
     /// Lets the kernel set itself up while the previous one on its stream is finishing. It still
-    /// waits for that one before its body starts.
+    /// waits for that one before it reads or writes global memory.
     #[track_caller]
     pub const fn dependent_launch(&self) {
         let state = State {
