@@ -5,10 +5,10 @@ use warpweave_ptx::{Compare, Fence, Instruction, Needs, Op, ParamKind, Special, 
 use crate::plan::planned;
 use crate::sync::barrier::{sync_block, sync_cluster_relaxed};
 use crate::sync::{mbarrier, pipeline, role, tmem};
-use crate::trace::builder::{Line, call_back, emit, nested, with};
+use crate::trace::builder::{call_back, emit, nested, with};
 use crate::trace::raw::{Kind, Raw};
 use crate::trace::warp::warp_index;
-use crate::trace::{elect_lane, when};
+use crate::trace::{Val, elect_lane, when};
 
 pub(super) fn around(body: impl Fn()) {
     let state = planned(|state| *state);
@@ -32,13 +32,26 @@ pub(super) fn around(body: impl Fn()) {
             sync_block()
         }
     }
-    let (start, line) = with(|builder| (builder.outermost().len(), builder.line));
+    let wait = state.dependent_launch.then(wait_once);
+    let start = with(|builder| builder.outermost().len());
     call_back(body);
     role::finish(&state);
-    if state.dependent_launch {
-        with(|builder| wait_for_earlier_kernels(builder.outermost(), start, false, line));
+    if let Some(wait) = wait {
+        with(|builder| wait_for_earlier_kernels(builder.outermost(), start, false, &wait));
     }
     prefetch_tensor_maps();
+}
+
+/// The instructions that wait for earlier kernels and let later ones start. A thread skips them
+/// once it has run them, since they take time even then.
+fn wait_once() -> Vec<Instruction> {
+    let is_pending = Raw::fresh(Kind::Bool);
+    is_pending.assign(Val::from(true).raw);
+    nested(|| {
+        is_pending.emit_if(Op::GridDependencyWait);
+        is_pending.emit_if(Op::LaunchDependents);
+        is_pending.assign(Val::from(false).raw);
+    })
 }
 
 /// Whether `instruction` may run before earlier kernels have finished.
@@ -74,7 +87,7 @@ fn wait_for_earlier_kernels(
     block: &mut Vec<Instruction>,
     start: usize,
     is_in_loop: bool,
-    location: Line,
+    wait: &[Instruction],
 ) -> bool {
     for at in start..block.len() {
         if is_independent(&block[at]) {
@@ -88,7 +101,7 @@ fn wait_for_earlier_kernels(
             } = op
         {
             let waits =
-                [then, otherwise].map(|arm| wait_for_earlier_kernels(arm, 0, is_in_loop, location));
+                [then, otherwise].map(|arm| wait_for_earlier_kernels(arm, 0, is_in_loop, wait));
             if waits == [true; 2] {
                 return true;
             }
@@ -97,16 +110,10 @@ fn wait_for_earlier_kernels(
             && let Op::Loop { body } = op
         {
             // It may break before it waits.
-            wait_for_earlier_kernels(body, 0, true, location);
+            wait_for_earlier_kernels(body, 0, true, wait);
         } else {
             let replaced = usize::from(matches!(op, Op::GridDependencyWait));
-            let ops = [Op::GridDependencyWait, Op::LaunchDependents];
-            let wait = ops.map(|op| Instruction {
-                op,
-                guard: None,
-                location,
-            });
-            block.splice(at..at + replaced, wait);
+            block.splice(at..at + replaced, wait.iter().cloned());
             return true;
         }
     }
