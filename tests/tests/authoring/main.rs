@@ -9,6 +9,7 @@ mod fragments;
 mod im2col;
 mod instructions;
 mod layouts;
+mod partials;
 mod random;
 mod roles;
 mod scalars;
