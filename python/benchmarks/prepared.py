@@ -4,7 +4,7 @@ python prepared.py
 """
 
 import statistics
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -23,9 +23,22 @@ def normal(*shape: int) -> Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
-def seconds(x: Tensor, weights: list[Tensor]) -> list[float]:
-    calls = {str(m): [partial(ww.linear, x[:m], w) for w in weights] for m in ROWS}
-    return list(timing.gpu_seconds(calls).values())
+def compare(x: Tensor, weights: list[Tensor]) -> tuple[int, list[float]]:
+    """The number of prepared kernels, and their time over the plain call's at each M."""
+    prepare = cache(partial(ww.prepare, x, weights[0]))
+
+    def prepared(rows: Tensor, weight: Tensor) -> None:
+        prepare()
+        ww.linear(rows, weight)
+
+    # Graphs are captured in this order, so the first keep the plain call's kernels.
+    calls = {
+        f"{name} {m}": [partial(call, x[:m], w) for w in weights]
+        for name, call in [("plain", ww.linear), ("prepared", prepared)]
+        for m in ROWS
+    }
+    times = timing.gpu_seconds(calls)
+    return len(prepare()), [times[f"prepared {m}"] / times[f"plain {m}"] for m in ROWS]
 
 
 def main() -> None:
@@ -33,12 +46,9 @@ def main() -> None:
     for n, k in LAYERS:
         x = normal(MOST_ROWS, k)
         weights = timing.rotation(partial(normal, n, k), lambda w: int(w.nbytes))
-        plain = seconds(x, weights)
-        kernels = ww.prepare(x, weights[0])
-        times = zip(seconds(x, weights), plain, strict=True)
-        ratios = [prepared / unprepared for prepared, unprepared in times]
+        kernels, ratios = compare(x, weights)
         print(
-            f"{n}x{k}: {len(kernels)} kernels take {statistics.geometric_mean(ratios):.3f}",
+            f"{n}x{k}: {kernels} kernels take {statistics.geometric_mean(ratios):.3f}",
             f"of the plain call's time, and {max(ratios):.3f} at worst",
             flush=True,
         )
