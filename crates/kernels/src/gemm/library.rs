@@ -22,12 +22,15 @@ const PLANS: NonZero<usize> = NonZero::new(4096).unwrap();
 /// stream's workspace.
 pub struct Gemm {
     executor: Executor,
-    plans: LruCache<Problem, Plan>,
+    prepared: Arc<Prepared>,
+    /// By problem and [`Prepared::revision`].
+    plans: LruCache<(Problem, usize), Plan>,
 }
 
 impl From<Executor> for Gemm {
     fn from(executor: Executor) -> Gemm {
         Gemm {
+            prepared: executor.shared(),
             executor,
             plans: LruCache::sparse(PLANS),
         }
@@ -175,7 +178,8 @@ impl Gemm {
         }
         let (buffers, mut slots) = Slots::of(operands);
         let identity = |plan: &Plan| (plan.kernel.clone(), *plan.problem(), plan.choice().splits);
-        let (key, plans) = ((slots.call, given.map(identity)), &mut self.plans);
+        let (revision, plans) = (self.prepared.revision(), &mut self.plans);
+        let key = (slots.call, given.map(identity), revision);
         let record = |sequence: &mut Sequence, executor: &Executor| {
             let mut problem = slots.operands().problem()?;
             // A C that would not be read is dropped.
@@ -184,7 +188,7 @@ impl Gemm {
             }
             let plan = match given {
                 Some(plan) => plan.check(&problem).map(|()| plan)?,
-                None => plans.try_get_or_insert(problem, || {
+                None => plans.try_get_or_insert((problem, revision), || {
                     plan_with(executor, &problem, choose(executor, &problem)?)
                 })?,
             };
@@ -226,4 +230,30 @@ fn plan_with(executor: &Executor, problem: &Problem, choice: Choice) -> Result<P
     check_problem(problem)?;
     problem.check(&choice.description)?;
     Plan::new(executor, problem, choice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Target;
+    use crate::element::{Element::BF16, bf16};
+    use crate::gemm::Matrix;
+
+    #[test]
+    fn a_call_from_before_prepare_is_planned_again() {
+        let mut gemm = Gemm::new(&Device::simulator(Target::Sm90a));
+        let mut fork = Gemm::from(gemm.executor.fork(gemm.device()));
+        let (x, mut y) = ([bf16::ONE; 64], [bf16::ZERO; 64]);
+        let mut is_prepared = || {
+            let square = Matrix::row_major(8, 8);
+            let (a, b) = ((&x[..], square), (&x[..], square.transposed()));
+            fork.run(Operands::new(a, b, (&mut y[..], square))).unwrap();
+            let (_, newest) = fork.plans.peek_mru().unwrap();
+            newest.choice().reason.starts_with("prepared")
+        };
+        assert!(!is_prepared());
+        let layer = Problem::new([0, 8, 8], BF16, BF16);
+        gemm.prepare(&layer, 8..=8).unwrap();
+        assert!(is_prepared());
+    }
 }

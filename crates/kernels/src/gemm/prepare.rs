@@ -1,6 +1,8 @@
 //! A few kernels that serve one layer at every M of a range.
 
 use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{PoisonError, RwLock};
 
 use rayon::prelude::*;
@@ -18,9 +20,13 @@ const TIMED_AT_EACH: usize = 6;
 /// What a kernel's estimate counts for where others were timed and it was not.
 const UNTIMED: f64 = 1.05;
 
-/// The prepared layers of one context, the newest last.
+/// The prepared layers of one context.
 #[derive(Default)]
-pub(super) struct Prepared(RwLock<Vec<Layer>>);
+pub(super) struct Prepared {
+    /// The newest is last.
+    layers: RwLock<Vec<Layer>>,
+    revision: AtomicUsize,
+}
 
 struct Layer {
     problem: Problem,
@@ -93,17 +99,26 @@ impl Gemm {
         layer.narrow(MOST_PREPARED_KERNELS, false);
         layer.build(self)?;
         let (kernels, prepared) = (layer.kernels.clone(), self.executor().shared::<Prepared>());
-        let mut layers = prepared.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut layers = prepared
+            .layers
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
         layers.retain(|old| (old.problem, &old.rows) != (layer.problem, &layer.rows));
         layers.push(layer);
+        prepared.revision.fetch_add(1, Release);
         Ok(kernels)
     }
 }
 
 impl Prepared {
+    /// It changes with the layers, so that calls which were planned before are planned again.
+    pub(super) fn revision(&self) -> usize {
+        self.revision.load(Acquire)
+    }
+
     /// The best of the kernels that were prepared for `problem`, if any were.
     pub(super) fn choose(&self, problem: &Problem, machine: Machine) -> Option<Choice> {
-        let layers = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let layers = self.layers.read().unwrap_or_else(PoisonError::into_inner);
         let (m, any_m) = (problem.m, with_rows(problem, 0));
         let serves = |layer: &&Layer| layer.rows.contains(&m) && layer.problem.covers(&any_m);
         let layer = layers.iter().rev().find(serves)?;
