@@ -4,7 +4,7 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 use warpweave_kernels::Target;
 use warpweave_kernels::element::Element::*;
 use warpweave_kernels::gemm::{
-    Activation, Description, Gemm, Packing, Problem, Quantization, Scales,
+    Activation, Description, Format, Gemm, Order, Packing, Problem, Quantization, Scales,
 };
 use warpweave_kernels::launch::Device;
 use warpweave_tests::parallel::check_all;
@@ -70,7 +70,7 @@ fn the_planners_choices_for_random_layers_assemble_cleanly() {
     let mut random = SmallRng::seed_from_u64(0);
     let mut size =
         |least: f64, most: f64| random.random_range(least.ln()..most.ln()).exp() as usize;
-    let count = std::env::var("WARPWEAVE_DRAW").map_or(48, |count| count.parse().unwrap());
+    let count = std::env::var("WARPWEAVE_DRAW").map_or(56, |count| count.parse().unwrap());
     let mut kernels = std::collections::HashSet::new();
     for index in 0..count {
         let (m, n, k) = (
@@ -79,9 +79,18 @@ fn the_planners_choices_for_random_layers_assemble_cleanly() {
             128 * size(6.0, 160.0),
         );
         let groups = Quantization::new(Scales::Groups(128), false);
-        let mut problem = match index % 4 {
+        // The gradients of a layer's input and weights read B, and both operands, across K.
+        let across = |[m, n, k]: [usize; 3], order| {
+            let mut problem = Problem::new([m, n, k], BF16, BF16);
+            problem.a = Format::compact(BF16, order, [m, k]);
+            problem.b = Format::compact(BF16, Order::RowMajor, [k, n]);
+            problem
+        };
+        let mut problem = match index % 7 {
             0 | 1 => Problem::new([m, n, k], BF16, BF16),
             2 => Problem::new([m, n, k], E4M3, BF16),
+            3 => across([m, k, n], Order::RowMajor),
+            4 => across([n / 32 * 8, k / 4, m], Order::ColumnMajor),
             _ => Problem::quantized(m, Packing::new([k, n], BF16, S4, groups).unwrap(), BF16),
         };
         if index % 3 == 0 {

@@ -104,6 +104,7 @@ impl Run<'_> {
         rates.launch
             + rates.late_start * f64::from(!self.starts_early)
             + rates.cluster_launch * f64::from(size > 1)
+            + rates.large_cluster_launch * f64::from(self.ctas > 2.0)
             + rates.pingpong_launch * f64::from(kernel.schedule == Schedule::Pingpong)
             + rates.further_cta * further * f64::from(waves.full == 0.0)
     }
@@ -147,6 +148,7 @@ impl Run<'_> {
         let evicted = output / (output + self.machine.l2_bytes as f64 / 4.0);
         let written = (output - self.last_writers() * self.cta.output()).max(0.0) * evicted;
         let moved = (read + written * (1.0 + crossing))
+            * (1.0 + rates.unswapped_reads * f64::from(!self.cta.kernel.swapped))
             * (1.0 + rates.short_reads * 128.0 / self.cta.depths[0]);
 
         let busy = |clusters: f64| (clusters * self.ctas).min(sms);
@@ -235,7 +237,7 @@ impl Estimate {
             false => 1.0,
         };
         let mut cycles = run.launch(size)
-            + (a + b) / rates.tma
+            + (a + b) / rates.into_one_sm
             + mainloops
             + run.reduction()
             + shown * run.cta.epilogue(run.last_writers());

@@ -11,7 +11,7 @@ use crate::gemm::{Description, Grouping, Major, Problem, Schedule, Split, Store}
 
 /// The rows of a box that TMA loads of a tile at an edge.
 const EDGE_ROWS: f64 = 32.0;
-/// The rows of every box of an operand that is not K-major.
+/// The most rows of a box of an operand that is not K-major.
 const BOX_ACROSS_K: usize = 64;
 /// The warps along M and N that multiply the doubles which TMA loads.
 const F64_WARPS: [f64; 2] = [4.0, 2.0];
@@ -136,6 +136,11 @@ impl<'a> Cta<'a> {
         }
     }
 
+    /// The rows of each box of an operand that is not K-major.
+    fn box_across_k(&self, operand: usize) -> usize {
+        1 << (self.kernel.tile[operand] | BOX_ACROSS_K).trailing_zeros()
+    }
+
     /// The M and N of all its wgmmas together.
     fn wgmma_shape(&self) -> [f64; 2] {
         let [m, n, _] = self.kernel.tile.map(|extent| extent as f64);
@@ -163,6 +168,7 @@ impl<'a> Cta<'a> {
         let ([rows, columns], is_dense) = (self.wgmma_shape(), kernel.quantization.is_none());
         let mut tensor = m * n * a / rates.wgmma;
         tensor *= 1.0 + rates.three_warpgroups * f64::from(is_dense && self.warpgroups == 3.0);
+        tensor *= 1.0 + rates.taking_turns * f64::from(kernel.schedule == Schedule::Pingpong);
         if kernel.promotes() {
             let adding = (rates.promotion + rates.promotion_of_column * columns) / self.warpgroups;
             let scaling =
@@ -205,7 +211,7 @@ impl<'a> Cta<'a> {
         // After one lap of the stages, only the short boxes that reach the tensor are loaded.
         let (short, each) = match [kernel.a, kernel.b][axis].major {
             Major::K => (EDGE_ROWS, rates.tma_box),
-            Major::MN => (BOX_ACROSS_K as f64, 0.0),
+            Major::MN => (self.box_across_k(axis) as f64, 0.0),
         };
         if past.round() >= short && tile > short {
             let inside = (tile - past).round();
@@ -222,12 +228,16 @@ impl<'a> Cta<'a> {
         let (kernel, rates) = (self.kernel, self.rates);
         let is_packed = kernel.quantization.is_some();
         let issue = |operand: usize| {
-            let boxes = match [kernel.a, kernel.b][operand].major {
-                _ if operand == 1 && is_packed => 2.0,
-                Major::K => (self.depths[operand] / 128.0).ceil(),
-                Major::MN => kernel.tile[operand].div_ceil(BOX_ACROSS_K) as f64,
+            let width = self.box_across_k(operand);
+            // The boxes, and the requests for each cache line.
+            let (boxes, requests) = match [kernel.a, kernel.b][operand].major {
+                _ if operand == 1 && is_packed => (2.0, 1),
+                Major::K => ((self.depths[operand] / 128.0).ceil(), 1),
+                Major::MN => ((kernel.tile[operand] / width) as f64, BOX_ACROSS_K / width),
             };
-            let weight = 1.0 + rates.tma_misaligned * self.misalignment(operand);
+            let weight = 1.0
+                + rates.tma_misaligned * self.misalignment(operand)
+                + rates.tma_narrow * (requests - 1) as f64;
             boxes * rates.tma_box + self.requested()[operand] * weight / rates.tma
         };
         let edge_of_b = self.edge(1) * rates.tma_edge_of_b * f64::from(!is_packed);
@@ -239,6 +249,10 @@ impl<'a> Cta<'a> {
         let (waves, rates, received) = (self.waves, self.rates, self.received());
         let parts = if waves.full > 0.0 { 1.0 } else { waves.parts };
         let readers = ((clusters / waves.along[0]).max(1.0) / parts).min(waves.along[1]);
+        // CTAs start together, and their epilogues put them out of step.
+        let later = 1.0 - 1.0 / waves.items();
+        let drift =
+            later * (rates.drift + rates.drift_of_short_writes * (self.line_parts() - 1.0).powi(2));
         let served = |operand: usize| {
             let others = 1.0 - 1.0 / [readers, waves.along[0]][operand];
             let merged = match (self.sharers, self.kernel.split) {
@@ -249,7 +263,7 @@ impl<'a> Cta<'a> {
                 _ => rates.merged_in_clusters,
             };
             received[operand] * (1.0 + self.misalignment(operand))
-                / (1.0 + merged * others * f64::from(in_step))
+                / (1.0 + merged * others * f64::from(in_step) / (1.0 + drift))
                 / self.sharers[operand]
         };
         let all = clusters * self.sharers[0] * self.sharers[1] * (served(0) + served(1))
@@ -305,24 +319,25 @@ impl<'a> Cta<'a> {
                 + rates.dequantize_mma * tensor
         });
         let issuing = if self.uses_tma { self.issuing() } else { 0.0 };
-        let latency = rates.load_latency
+        let latency = (rates.load_latency + rates.memory_latency / self.waves.along[0])
             * (1.0 + rates.cluster_latency * f64::from(kernel.cluster != [1, 1]));
         // The first lap of the ring waits for no release.
         let refilled = (1.0 - stages / (self.waves.first_steps() * self.waves.items())).max(0.0);
-        let serving = self.serving(clusters, in_step);
+        let (serving, [a, b]) = (self.serving(clusters, in_step), self.received());
         let units = [
             (sharing * tensor, "the tensor cores"),
             (sharing * shared, "shared memory"),
             (sharing * dequantizing, "dequantizing"),
             (sharing * issuing, "TMA"),
             (serving, "L2"),
+            (sharing * (a + b) / rates.into_one_sm, "the path into an SM"),
             (
-                refilled * latency / (stages - rates.held_stages).max(0.5),
+                refilled * latency / (stages - rates.held_stages).max(0.0).hypot(0.5),
                 "the latency of loads",
             ),
             (rates.shortest_step, "barriers"),
         ];
-        let mut busy = overlapped(&units.map(|unit| unit.0), 6);
+        let mut busy = overlapped(&units.map(|unit| unit.0), 8);
         let drawn = rates.power * sharing * (tensor + shared) + rates.power_of_l2 * serving;
         busy += load.min(1.0) * drawn * tensor / busy;
         let cycles = if self.uses_tma {
@@ -330,7 +345,6 @@ impl<'a> Cta<'a> {
                 + rates.step_barrier * (1.0 + self.warpgroups)
                 + rates.step_of_f64 * f64::from(kernel.a.element == Element::F64)
         } else {
-            let [a, b] = self.received();
             (busy + sharing * (a + b) / rates.cp_async) * (1.0 + rates.lone_warp / crowd)
         };
         let busiest = units

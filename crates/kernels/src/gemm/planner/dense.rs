@@ -145,11 +145,11 @@ fn doubles_by_tma(plain: Description) -> Vec<Description> {
         .collect()
 }
 
-/// The M of the swapped tiles that suit `problem`, up to `most`.
-pub(super) fn swapped_rows(problem: &Problem, most: usize) -> Vec<usize> {
-    let least = (problem.m / 8).clamp(8, 64).next_multiple_of(8);
+/// The M of the swapped tiles that suit `problem`, up to `most`, in multiples of `step`.
+pub(super) fn swapped_rows(problem: &Problem, most: usize, step: usize) -> Vec<usize> {
+    let least = (problem.m / 8).clamp(8, 64).next_multiple_of(step);
     if problem.grouping != Some(Grouping::M) && problem.gathered.is_none() {
-        return tight_extents(problem.m, least..=most).collect();
+        return tight_extents(problem.m, least..=most, step).collect();
     }
     // No tile divides every group, and gathering threads take 16 rows at a time.
     let suits = |&rows: &usize| (least..=most).contains(&rows) && rows <= 4 * problem.m.max(4);
@@ -159,19 +159,34 @@ pub(super) fn swapped_rows(problem: &Problem, most: usize) -> Vec<usize> {
         .collect()
 }
 
-/// The extents, in steps of 8, that cover `size` with fewer tiles than the next smaller one does.
-fn tight_extents(size: usize, range: RangeInclusive<usize>) -> impl Iterator<Item = usize> {
+/// The extents that cover `size` with fewer tiles than the next smaller one does.
+fn tight_extents(
+    size: usize,
+    range: RangeInclusive<usize>,
+    step: usize,
+) -> impl Iterator<Item = usize> {
     let (size, least) = (size.max(1), *range.start());
-    let is_tight =
-        move |&extent: &usize| extent == least || size.div_ceil(extent) < size.div_ceil(extent - 8);
-    range.step_by(8).filter(is_tight)
+    let is_tight = move |&extent: &usize| {
+        extent == least || size.div_ceil(extent) < size.div_ceil(extent - step)
+    };
+    range.step_by(step).filter(is_tight)
+}
+
+/// What a tile's extent along the rows of `operand` must be a multiple of. Across K, a box is as
+/// wide as that extent divides, and TMA takes about as long for a short row as for a long one.
+fn extent_step(kernel: Description, operand: Operand) -> usize {
+    match (operand.major, kernel.grouping) {
+        (Major::K, _) => 8,
+        (Major::MN, None) => 32,
+        (Major::MN, Some(_)) => 64,
+    }
 }
 
 fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
     use Schedule::{Cooperative, Pingpong};
     let every = |step, range: RangeInclusive<usize>| range.step_by(step).collect::<Vec<_>>();
     // Swapped, M lies along wgmma's N, so a tile can nearly divide it.
-    let dividing = |most: usize| swapped_rows(problem, most);
+    let dividing = |most: usize| swapped_rows(problem, most, extent_step(plain, plain.a));
     // In wgmma's terms: its M, which warpgroups share, and its N.
     let families = [
         (Cooperative, false, 128, every(16, 32..=256)),
@@ -204,10 +219,7 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
                 evict_b: evicts_b(problem),
                 ..plain
             };
-            // Across K, TMA moves boxes of 64 elements, and narrower ones would be many.
-            let suits = |operand: Operand, extent: usize| {
-                operand.major == Major::K || extent.is_multiple_of(64)
-            };
+            let suits = |operand, extent: usize| extent.is_multiple_of(extent_step(plain, operand));
             let most = match (kernel.promotes(), swapped && kernel.c.is_some()) {
                 (true, _) => PROMOTED_REGISTERS,
                 (false, true) => REGISTERS_BESIDE_C,

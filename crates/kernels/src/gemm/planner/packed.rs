@@ -40,7 +40,7 @@ fn multistage(plain: Description) -> Vec<Description> {
 
 fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
     let line = 1024 / plain.a.element.bits() as usize;
-    let rows = super::dense::swapped_rows(problem, 256).into_iter();
+    let rows = super::dense::swapped_rows(problem, 256, 8).into_iter();
     let tiles = rows.flat_map(|m| [64, 128, 192, 256].map(|n| (m, n)));
     let mut kernels = Vec::new();
     for (m, n) in tiles.filter(|&(m, n)| m * n <= 128 * 256 && (n != 192 || m <= 160)) {

@@ -33,6 +33,8 @@ rates! {
     late_start = 400.0,
     /// Those if CTAs start in clusters.
     cluster_launch = 300.0,
+    /// Those if over two of them share loads.
+    large_cluster_launch = 150.0,
     /// Those if warpgroups take turns.
     pingpong_launch = 100.0,
     /// Those for each CTA that an SM gets beside its first.
@@ -48,6 +50,8 @@ rates! {
     few_spread_readers = 0.25,
     /// The surcharge on memory for reading only 128 bytes of each row at a time.
     short_reads = 0.02,
+    /// That if the operands are not swapped.
+    unswapped_reads = 0.03,
     /// The share of the last step that shows if memory is the bound.
     last_step = 0.5,
     /// What memory gains on the steps that a CTA which starts early has prefetched.
@@ -57,6 +61,8 @@ rates! {
 
     /// The bytes a cycle that each MiB of L2 serves.
     l2 = 105.0,
+    /// The bytes a cycle that one SM takes in.
+    into_one_sm = 110.0,
     /// What L2 gains on a tile that many CTAs read, since neighbours' requests are merged.
     merged = 0.75,
     /// The same if tiles are split along K.
@@ -65,6 +71,10 @@ rates! {
     merged_misaligned = 0.3,
     /// The same within clusters, for a tile that is not multicast.
     merged_in_clusters = 0.35,
+    /// What those gains are divided by, less 1, once epilogues have put CTAs out of step.
+    drift = 0.1,
+    /// What adds to that, times the square of the further parts in which D's cache lines are written.
+    drift_of_short_writes = 0.1,
     /// The surcharge on L2 when stream-K puts CTAs out of step along K.
     out_of_step = 0.4,
     /// The share of their repeated loads that then wait for memory, if the operands far exceed L2.
@@ -78,6 +88,8 @@ rates! {
     tma = 200.0,
     /// How many times the surcharge on a misaligned row counts for TMA.
     tma_misaligned = 5.0,
+    /// The surcharge on TMA for each further request for a cache line.
+    tma_narrow = 2.0,
     /// The cycles that TMA spends on a box.
     tma_box = 30.0,
     /// The bytes a cycle of zeros that it writes past an edge.
@@ -87,9 +99,11 @@ rates! {
     /// The bytes a cycle that it prefetches, which delays the first loads.
     tma_prefetch = 30.0,
     /// The cycles from the release of a stage to its refill.
-    load_latency = 1100.0,
+    load_latency = 650.0,
+    /// The further cycles if it is the first to read its tile of B.
+    memory_latency = 450.0,
     /// The stages that consumers hold, and that are not being loaded.
-    held_stages = 1.3,
+    held_stages = 1.8,
     /// The surcharge on that in a cluster.
     cluster_latency = 0.5,
 
@@ -101,6 +115,8 @@ rates! {
     power_of_l2 = 0.03,
     /// The surcharge on the tensor cores if three warpgroups share a dense tile.
     three_warpgroups = 0.03,
+    /// That if two take turns, so that only one issues at a time.
+    taking_turns = 0.03,
     /// The bytes a cycle that wgmma reads from shared memory.
     shared_memory = 220.0,
     /// This over the stages squared is the share of shared memory's time that stalls a step.
