@@ -148,7 +148,7 @@ impl Run<'_> {
         let evicted = output / (output + self.machine.l2_bytes as f64 / 4.0);
         let written = (output - self.last_writers() * self.cta.output()).max(0.0) * evicted;
         let moved = (read + written * (1.0 + crossing))
-            * (1.0 + rates.unswapped_reads * f64::from(!self.cta.kernel.swapped))
+            * (1.0 + rates.unswapped_reads * f64::from(!self.cta.kernel.swapped) / waves.along[0])
             * (1.0 + rates.short_reads * 128.0 / self.cta.depths[0]);
 
         let busy = |clusters: f64| (clusters * self.ctas).min(sms);

@@ -50,7 +50,7 @@ rates! {
     few_spread_readers = 0.25,
     /// The surcharge on memory for reading only 128 bytes of each row at a time.
     short_reads = 0.02,
-    /// That if the operands are not swapped.
+    /// That if the operands are not swapped, over the tiles along M.
     unswapped_reads = 0.03,
     /// The share of the last step that shows if memory is the bound.
     last_step = 0.5,
