@@ -27,14 +27,17 @@ def compare(x: Tensor, weights: list[Tensor]) -> tuple[int, list[float]]:
     """The number of prepared kernels, and their time over the plain call's at each M."""
     prepare = cache(partial(ww.prepare, x, weights[0]))
 
+    def plain(rows: Tensor, weight: Tensor) -> None:
+        ww.linear(rows, weight)
+
     def prepared(rows: Tensor, weight: Tensor) -> None:
         prepare()
-        ww.linear(rows, weight)
+        plain(rows, weight)
 
     # Graphs are captured in this order, so the first keep the plain call's kernels.
     calls = {
-        f"{name} {m}": [partial(call, x[:m], w) for w in weights]
-        for name, call in [("plain", ww.linear), ("prepared", prepared)]
+        f"{call.__name__} {m}": [partial(call, x[:m], w) for w in weights]
+        for call in (plain, prepared)
         for m in ROWS
     }
     times = timing.gpu_seconds(calls)
