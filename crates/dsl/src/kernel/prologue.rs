@@ -32,7 +32,7 @@ pub(super) fn around(body: impl Fn()) {
             sync_block()
         }
     }
-    let wait = state.dependent_launch.then(wait_once);
+    let wait = (state.dependent_launch).then(|| waiting(!state.parts().is_empty()));
     let start = with(|builder| builder.outermost().len());
     call_back(body);
     role::finish(&state);
@@ -42,14 +42,17 @@ pub(super) fn around(body: impl Fn()) {
     prefetch_tensor_maps();
 }
 
-/// The instructions that wait for earlier kernels and let later ones start. A thread skips them
-/// once it has run them, since they take time even then.
-fn wait_once() -> Vec<Instruction> {
+/// The instructions that wait for earlier kernels and let later ones start. A repeat takes time too,
+/// so a role skips it. A kernel without roles may have no register to spare for that.
+fn waiting(has_roles: bool) -> Vec<Instruction> {
+    let ops = [Op::GridDependencyWait, Op::LaunchDependents];
+    if !has_roles {
+        return nested(|| ops.into_iter().for_each(emit));
+    }
     let is_pending = Raw::fresh(Kind::Bool);
     is_pending.assign(Val::from(true).raw);
     nested(|| {
-        is_pending.emit_if(Op::GridDependencyWait);
-        is_pending.emit_if(Op::LaunchDependents);
+        ops.into_iter().for_each(|op| is_pending.emit_if(op));
         is_pending.assign(Val::from(false).raw);
     })
 }
