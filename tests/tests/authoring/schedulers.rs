@@ -77,7 +77,7 @@ fn a_role_finds_its_tile_before_it_waits_for_earlier_kernels() {
     for role in [producer, consumers] {
         let (before, _) = role.split_once("griddepcontrol.wait").unwrap();
         assert!(before.contains("mul.hi") && !before.contains("mbarrier"));
-        // A wait for every tile cost up to 5% on an H100, so it has a guard.
+        // Later tiles skip it.
         assert!(before.lines().last().unwrap().contains('@'));
     }
     // A CTA with no tile waits too, or the next kernel could overtake the one before.

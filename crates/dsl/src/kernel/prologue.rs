@@ -42,8 +42,8 @@ pub(super) fn around(body: impl Fn()) {
     prefetch_tensor_maps();
 }
 
-/// The instructions that wait for earlier kernels and let later ones start. A repeat takes time too,
-/// so a role skips it. A kernel without roles may have no register to spare for that.
+/// The instructions that wait for earlier kernels and let later ones start. A role runs them once,
+/// not for every tile. A kernel without roles may have no register to spare for that.
 fn waiting(has_roles: bool) -> Vec<Instruction> {
     let ops = [Op::GridDependencyWait, Op::LaunchDependents];
     if !has_roles {
