@@ -172,8 +172,8 @@ fn tight_extents(
     range.step_by(step).filter(is_tight)
 }
 
-/// What a tile's extent along the rows of `operand` must be a multiple of. Across K, a box is as
-/// wide as that extent divides, and TMA takes about as long for a short row as for a long one.
+/// What a tile's extent along the rows of `operand` must be a multiple of. An MN-major box is the
+/// largest power of two that divides it, and TMA takes as long for a short row as for a long one.
 fn extent_step(kernel: Description, operand: Operand) -> usize {
     match (operand.major, kernel.grouping) {
         (Major::K, _) => 8,

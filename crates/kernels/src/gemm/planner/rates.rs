@@ -50,7 +50,7 @@ rates! {
     few_spread_readers = 0.25,
     /// The surcharge on memory for reading only 128 bytes of each row at a time.
     short_reads = 0.02,
-    /// That if the operands are not swapped, over the tiles along M.
+    /// The surcharge on memory for unswapped operands, divided by the number of tiles along M.
     unswapped_reads = 0.03,
     /// The share of the last step that shows if memory is the bound.
     last_step = 0.5,
@@ -71,9 +71,9 @@ rates! {
     merged_misaligned = 0.3,
     /// The same within clusters, for a tile that is not multicast.
     merged_in_clusters = 0.35,
-    /// What those gains are divided by, less 1, once epilogues have put CTAs out of step.
+    /// Once epilogues have put CTAs out of step, the gains from merging are divided by 1 plus this.
     drift = 0.1,
-    /// What adds to that, times the square of the further parts in which D's cache lines are written.
+    /// The further drift if each cache line of D is written in two parts. Four parts give 9 times it.
     drift_of_short_writes = 0.1,
     /// The surcharge on L2 when stream-K puts CTAs out of step along K.
     out_of_step = 0.4,
