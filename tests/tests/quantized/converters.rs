@@ -101,7 +101,11 @@ fn check(device: &Device, from: Element, to: Element, has_zeros: bool) {
     }
 }
 
-const fn widen_scaled(p: Plan, [from, of_scales, to]: [Element; 3]) -> Kernel<impl Body> {
+const fn widen_scaled(
+    p: Plan,
+    [from, of_scales, to]: [Element; 3],
+    is_down: bool,
+) -> Kernel<impl Body> {
     let (widening, operand) = widening(&p, from, to);
     let [panels, length, rows, depth] = p.dims(["panels", "length", "rows", "depth"]);
     let (word, scale) = (warpweave_kernels::U32, Type::dynamic(of_scales));
@@ -114,16 +118,24 @@ const fn widen_scaled(p: Plan, [from, of_scales, to]: [Element; 3]) -> Kernel<im
             let words = words.load((tile.m / 16, 0), widening.words);
             let scales = [scales.load((tile.m, 0), operand.of(scale).per_row())];
             for slice in 0..widening.slices() {
-                let products = widening.run_scaled(words, slice, None, &scales);
+                let products = match is_down {
+                    true => widening.run_scaled_down(words, slice, &scales),
+                    false => widening.run_scaled(words, slice, None, &scales),
+                };
                 wide.store((tile.m, slice * 32), products);
             }
         })
     })
 }
 
-/// Each row has another scale: every code of e4m3, or else the same numbers over 256.
+/// Each row has another scale: a code of e4m3, times `factor`.
 #[expect(unsafe_code, reason = "a GPU cannot check an author's own kernel")]
-fn check_scaled(device: &Device, types @ [from, of_scales, to]: [Element; 3]) {
+fn check_scaled(
+    device: &Device,
+    types @ [from, of_scales, to]: [Element; 3],
+    factor: f64,
+    is_down: bool,
+) {
     let (bits, rows) = (from.bits() as usize, 256);
     let (widening, _) = widening(&Plan::new(device.target()), from, to);
     let depth = widening.panel()[1];
@@ -134,11 +146,12 @@ fn check_scaled(device: &Device, types @ [from, of_scales, to]: [Element; 3]) {
         let field = code([index / (16 * depth) * 16 + row, column]);
         put(&widening, &mut words, index, field.into());
     }
-    let [divisor, headroom] = match of_scales {
-        E4M3 => [1.0, Widening::<Dyn>::E4M3_HEADROOM.into()],
-        _ => [256.0, 1.0],
-    };
-    let scale = |row: usize| element::read(E4M3, &[row as u8], 0) / divisor;
+    let headroom = f64::from(if is_down {
+        Widening::<Dyn>::HEADROOM
+    } else {
+        1.0
+    });
+    let scale = |row: usize| element::read(E4M3, &[row as u8], 0) * factor;
     let mut scales = vec![0u8; rows * of_scales.bits() as usize / 8];
     let mut wide = vec![0u8; 2 * rows * depth];
     (0..rows).for_each(|row| element::write(of_scales, &mut scales, row, scale(row)));
@@ -146,7 +159,7 @@ fn check_scaled(device: &Device, types @ [from, of_scales, to]: [Element; 3]) {
         .input("words", &words, [rows / 16, 128])
         .input("scales", Buffer::from(&scales).cast(of_scales), [rows])
         .output("wide", BufferMut::from(&mut wide).cast(to), [rows, depth]);
-    let kernel = widen_scaled(Plan::new(device.target()), types);
+    let kernel = widen_scaled(Plan::new(device.target()), types, is_down);
     // SAFETY: the kernel reaches memory only through tensors, which clip each access.
     unsafe { device.run(&kernel.build().unwrap(), args) }.unwrap();
     for index in 0..rows * depth {
@@ -171,12 +184,18 @@ fn every_pair(device: &Device) {
     for to in [F16, BF16] {
         for from in [E2M1, E4M3, E5M2] {
             check(device, from, to, false);
-            check_scaled(device, [from, to, to]);
         }
-        check_scaled(device, [E2M1, E4M3, to]);
-        for from in [S4, U4, S8, U8] {
-            check_scaled(device, [from, to, to]);
+        for from in [E2M1, E4M3, E5M2, S4, U4, S8, U8] {
+            check_scaled(device, [from, to, to], 1.0 / 256.0, false);
         }
+        check_scaled(device, [E2M1, E4M3, to], 1.0, true);
+    }
+    // Scales on both sides of 2, within a warp too, and near both ends of bf16's range.
+    for (from, exponent) in [S4, U4, S8, U8]
+        .into_iter()
+        .flat_map(|from| [-110, -8, 0, 1, 117].map(|exponent| (from, exponent)))
+    {
+        check_scaled(device, [from, BF16, BF16], 2f64.powi(exponent), true);
     }
     for (from, to) in [S4, U4, S8, U8]
         .into_iter()

@@ -2,7 +2,8 @@
 
 use warpweave_kernels::Target::{self, Sm80, Sm90a};
 use warpweave_kernels::element::Element::*;
-use warpweave_kernels::gemm::Gemm;
+use warpweave_kernels::element::bf16;
+use warpweave_kernels::gemm::{Gemm, Matrix, Operands, Weights};
 use warpweave_tests::gemm::{Case, PER_COLUMN, on_gpu, simulated};
 
 fn every_kind(gemm: &mut Gemm) {
@@ -73,6 +74,31 @@ fn every_size(gemm: &mut Gemm) {
     }
 }
 
+/// A is the identity, so D is the weights. Each group of each column has a scale of its own size.
+fn every_size_of_scale(gemm: &mut Gemm) {
+    let (n, k, sizes) = (64, 256, [1e-30, 0.01, 1.99, 2.0, -3.0, 7e4, 1e30]);
+    let values: Vec<i8> = (0..k * n).map(|at| (at % 17 % 16) as i8 - 8).collect();
+    let scales: Vec<_> = (0..2 * n)
+        .map(|at| bf16::from_f32(sizes[at / 3 % 7]))
+        .collect();
+    let weights = Weights::new(S4, (&values, Matrix::row_major(k, n))).unwrap();
+    let weights = weights.with_scales(128, (&scales, Matrix::row_major(2, n)));
+    let packed = weights.unwrap().pack(BF16).unwrap();
+    let identity: Vec<_> = (0..k * k)
+        .map(|at| bf16::from(u8::from(at % (k + 1) == 0)))
+        .collect();
+    let mut d = vec![bf16::NAN; k * n];
+    let a = (&identity, Matrix::row_major(k, k));
+    let operands = Operands::quantized(
+        a,
+        (packed.bytes(), packed.packing()),
+        (&mut d, Matrix::row_major(k, n)),
+    );
+    gemm.run(operands).unwrap();
+    let weight = |at: usize| bf16::from(values[at]) * scales[at / n / 128 * n + at % n];
+    assert!(d == (0..k * n).map(weight).collect::<Vec<_>>());
+}
+
 fn act_order(gemm: &mut Gemm) {
     for (sizes, group) in [([11, 40, 512], 128), ([3, 17, 301], 32)] {
         let case = Case::quantized(sizes, F16, U4, group).with_zeros();
@@ -136,7 +162,7 @@ macro_rules! on_each_device {
     )*};
 }
 
-on_each_device!(every_kind, every_size, act_order);
+on_each_device!(every_kind, every_size, every_size_of_scale, act_order);
 
 #[test]
 fn every_hopper_tile() {

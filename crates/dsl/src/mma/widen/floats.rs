@@ -65,11 +65,7 @@ impl<T> Widening<T> {
         let (rows, missing) = (self.tv.collapsed(1), missing_exponent(from, to));
         let raised = |scales: &Fragment<S>| {
             if scales.ty().element() != Element::E4M3 {
-                let pairs = &scales.cast(self.to).like(rows).data().words;
-                let pairs = pairs
-                    .iter()
-                    .map(|&pair| self.doubled(Val::new(pair), missing).raw);
-                return Fragment::<T>::from_words(rows, to, pairs.collect());
+                return self.raised(scales, 2f64.powi(missing));
             }
             let bytes = &scales.like(rows).data().words;
             let pairs = (0..rows.values().div_ceil(2)).map(|pair| {
@@ -79,7 +75,7 @@ impl<T> Widening<T> {
                 let place = magnitude_place(Element::E4M3, to);
                 let small = (pair << place) & in_both_halves(0x8000 | 0x7f << place);
                 let exact = self.doubled(small, missing_exponent(Element::E4M3, to));
-                (self.doubled(exact, missing - Self::E4M3_HEADROOM.log2() as i32)).raw
+                (self.doubled(exact, missing - Self::HEADROOM.log2() as i32)).raw
             });
             Fragment::from_words(rows, to, pairs.collect())
         };

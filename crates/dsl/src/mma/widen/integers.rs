@@ -3,18 +3,21 @@
 use warpweave_layout::Element;
 
 use super::{Widening, in_both_halves};
-use crate::trace::{Dyn, U32, Val};
+use crate::tensor::Fragment;
+use crate::trace::{Dyn, U32, Val, Var, when};
+
+/// The least bf16 is 2 to the minus this.
+const SUBNORMAL_STEP: i32 = 133;
 
 impl<T> Widening<T> {
+    /// Flipping the sign bit adds this, and leaves an unsigned field.
+    fn excess(&self) -> u32 {
+        u32::from(matches!(self.from, Element::S4 | Element::S8)) << (self.from.bits() - 1)
+    }
+
     /// The lowest field in each part of `fields`, less `zero`.
     pub(super) fn widen(&self, fields: Val<u32>, zero: Option<Val<u32>>) -> Val<u32> {
-        let bits = self.from.bits();
-        // Flipping the sign bit adds this, and leaves an unsigned field.
-        let excess: u32 = if matches!(self.from, Element::S4 | Element::S8) {
-            1 << (bits - 1)
-        } else {
-            0
-        };
+        let (bits, excess) = (self.from.bits(), self.excess());
         let masked =
             |mask: u32, flip: u32| fields.bitwise(mask, flip, |x, mask, flip| x & mask ^ flip);
         if self.to.element() == Element::S8 {
@@ -58,6 +61,15 @@ impl<T> Widening<T> {
         .bitcast(U32)
     }
 
+    /// The unsigned field at bit `lowest` of each half of `word`, left where it lies in its byte.
+    /// Subnormals and the least normals have one step, so as a bf16 a byte counts units of 2^-133.
+    fn tiny(&self, word: Val<u32>, lowest: usize) -> Val<Dyn> {
+        let in_place = |bits: u32| in_both_halves(bits << (lowest % 8));
+        let [mask, flip] = [(1 << self.from.bits()) - 1, self.excess()].map(in_place);
+        let field = (word >> (lowest / 8 * 8)).bitwise(mask, flip, |x, mask, flip| x & mask ^ flip);
+        field.bitcast(self.pairs())
+    }
+
     /// The field at bit `lowest` of each half of `word`, less `zero`, times `scale`.
     pub(super) fn scaled_integers(
         &self,
@@ -70,16 +82,48 @@ impl<T> Widening<T> {
         if lowest.is_multiple_of(8) || self.to.element() != Element::BF16 {
             return self.product(self.widen(word >> lowest, zero), scale.bitcast(pairs));
         }
-        // Subnormals and the least normals have one step, so the high 4 bits of a byte need no shift
-        // of their own: they count in units of 2^-129.
-        let excess = 8 * u32::from(self.from == Element::S4);
-        let [mask, flip] = [0xf0, excess << 4].map(in_both_halves);
-        let field = (word >> (lowest - 4)).bitwise(mask, flip, |x, mask, flip| x & mask ^ flip);
-        let offset = pairs.constant(-f64::from(excess) / 4.0);
+        let offset = pairs.constant(-f64::from(self.excess()) / 4.0);
         let offset = zero.map_or(offset, |zero| {
             zero.bitcast(pairs).mul_add(pairs.constant(-0.25), offset)
         });
-        let quarter = (field.bitcast(pairs)).mul_add(pairs.constant(2f64.powi(127)), offset);
+        let quarter = (self.tiny(word, lowest)).mul_add(pairs.constant(2f64.powi(127)), offset);
         self.product(quarter.bitcast(U32), self.doubled(scale, 2).bitcast(pairs))
+    }
+
+    /// The excess is a power of two, so its product with a scale is exact, and one fused
+    /// multiply-add both subtracts and scales. The headroom lets the scale undo [`Self::tiny`].
+    #[track_caller]
+    pub(super) fn scaled_down_integers<S>(
+        &self,
+        words: Fragment<u32>,
+        slice: usize,
+        scales: &[Fragment<S>],
+    ) -> Fragment<T> {
+        let raised = |power: f64| {
+            let raise = |scales| self.raised(scales, power / f64::from(Self::HEADROOM));
+            self.repeated(&scales.iter().map(raise).collect::<Vec<_>>())
+        };
+        let factors = [0, 4].map(|lowest| raised(2f64.powi(SUBNORMAL_STEP - lowest)));
+        let offsets = raised(-f64::from(self.excess()));
+        let fused = self.by_fields(words, slice, |index, word, lowest| {
+            let [factor, offset] =
+                [&factors[lowest % 8 / 4], &offsets].map(|all| all[index].bitcast(self.pairs()));
+            (self.tiny(word, lowest).mul_add(factor, offset)).bitcast(U32)
+        });
+
+        // From 2 on, a scale has its exponent's top bit, and its factor may overflow.
+        let rows = self.tv.collapsed(1);
+        let held = (scales.iter()).flat_map(|scales| scales.like(rows).data().words.clone());
+        let bits = held.fold(Val::from(0u32), |all, pair| all | Val::<u32>::new(pair));
+        let operand = Var::new(fused);
+        // A branch that the whole warp takes needs no reconvergence.
+        let lanes = (bits & in_both_halves(0x4000)).ne(0u32).ballot();
+        when(lanes.ne(0u32), || {
+            let scales = raised(1.0);
+            operand.set(self.by_fields(words, slice, |index, word, lowest| {
+                self.scaled_integers(word, lowest, None, scales[index])
+            }));
+        });
+        operand.get().held_as(fused)
     }
 }

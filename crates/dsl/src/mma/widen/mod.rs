@@ -168,14 +168,13 @@ impl<T> Widening<T> {
         })
     }
 
-    /// What [`Widening::run_scaled`] leaves out with scales of e4m3, so that none overflows.
-    pub const E4M3_HEADROOM: f32 = 128.0;
+    /// What [`Widening::run_scaled_down`] divides by.
+    pub const HEADROOM: f32 = 128.0;
 
     /// As [`Widening::run`] and [`Widening::scaled`], in fewer instructions. The
     /// operand's columns fall into equal groups, one for each of `scales`.
     ///
-    /// The scales of integers lie within ±2^126. Those of floats lie between -2 and 2, unless they are
-    /// e4m3: the products of those, which are for e2m1, are divided by [`Widening::E4M3_HEADROOM`].
+    /// The scales of integers lie within ±2^126. Those of floats lie between -2 and 2.
     #[track_caller]
     pub fn run_scaled<S>(
         &self,
@@ -186,18 +185,16 @@ impl<T> Widening<T> {
     ) -> Fragment<T> {
         mark();
         let (from, to) = (self.from, self.to.element());
-        let (groups, depth) = (scales.len(), self.tv.shape[1]);
-        let is_e4m3 = |scales: &Fragment<S>| scales.ty().element() == Element::E4M3;
-        if groups == 0 || !depth.is_multiple_of(16 * groups) && groups > 1 {
-            fail(format!(
-                "{depth} columns do not fall into {groups} groups of a multiple of 16\nhelp: pass fewer scales"
-            ));
+        let Some(of_scales) = self.element_of_groups(scales) else {
             return Fragment::fresh(self.tv, to);
-        }
-        if to == Element::S8 || scales.iter().any(is_e4m3) && from != Element::E2M1 {
+        };
+        if to == Element::S8 || of_scales == Element::E4M3 {
+            let help = match self.scales_down(of_scales) {
+                true => "use `run_scaled_down`",
+                false => "scale the accumulator",
+            };
             fail(format!(
-                "{from} cannot be scaled by {} as it is widened to {to}\nhelp: scale the accumulator",
-                scales[0].ty().element()
+                "{from} cannot be scaled by {of_scales} as it is widened to {to}\nhelp: {help}"
             ));
             return Fragment::fresh(self.tv, to);
         }
@@ -211,6 +208,67 @@ impl<T> Widening<T> {
             let zero = zeros.as_ref().map(|zeros| zeros[index]);
             self.scaled_integers(word, lowest, zero, scales[index])
         })
+    }
+
+    /// Whether [`Widening::run_scaled_down`] takes `scales` of this type: e4m3 for e2m1, and bf16
+    /// for integers that become bf16.
+    pub const fn scales_down(&self, scales: Element) -> bool {
+        use Element::*;
+        matches!(
+            (self.from, scales, self.to.element()),
+            (E2M1, E4M3, _) | (S4 | U4 | S8 | U8, BF16, BF16)
+        )
+    }
+
+    /// As [`Widening::run_scaled`] with no zero points, divided by [`Widening::HEADROOM`]. Then no
+    /// scale of e4m3 overflows, and integers take one instruction fewer while their scales lie
+    /// between -2 and 2. A product under 2^-126 may be off by 2^-133.
+    #[track_caller]
+    pub fn run_scaled_down<S>(
+        &self,
+        words: Fragment<u32>,
+        slice: usize,
+        scales: &[Fragment<S>],
+    ) -> Fragment<T> {
+        mark();
+        let (from, to) = (self.from, self.to.element());
+        let Some(of_scales) = self.element_of_groups(scales) else {
+            return Fragment::fresh(self.tv, to);
+        };
+        if !self.scales_down(of_scales) {
+            fail(format!(
+                "{from} cannot be scaled down by {of_scales} as it is widened to {to}\nhelp: use `run_scaled`"
+            ));
+            return Fragment::fresh(self.tv, to);
+        }
+        match self.is_float() {
+            true => self.scaled_floats(words, slice, scales),
+            false => self.scaled_down_integers(words, slice, scales),
+        }
+    }
+
+    /// The type of `scales`, unless the columns do not fall into that many groups.
+    #[track_caller]
+    fn element_of_groups<S>(&self, scales: &[Fragment<S>]) -> Option<Element> {
+        let (groups, depth) = (scales.len(), self.tv.shape[1]);
+        if groups == 0 || !depth.is_multiple_of(16 * groups) && groups > 1 {
+            fail(format!(
+                "{depth} columns do not fall into {groups} groups of a multiple of 16\nhelp: pass fewer scales"
+            ));
+            return None;
+        }
+        Some(scales[0].ty().element())
+    }
+
+    /// `scales`, one for each row, times a power of two.
+    fn raised<S>(&self, scales: &Fragment<S>, power: f64) -> Fragment<T> {
+        let rows = self.tv.collapsed(1);
+        let pairs = &scales.cast(self.to).like(rows).data().words;
+        let pairs = pairs.iter().map(|&pair| {
+            self.product(Val::new(pair), self.pairs().constant(power))
+                .raw
+        });
+        Fragment::from_words(rows, self.to.element(), pairs.collect())
     }
 
     fn is_float(&self) -> bool {

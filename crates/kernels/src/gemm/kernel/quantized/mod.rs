@@ -14,7 +14,7 @@ use specialized::Specialized;
 
 use super::{Domain, Ring, Scheduler};
 use crate::element::Element;
-use crate::gemm::quantized::{NVFP4_GROUP, PANEL_COLUMNS};
+use crate::gemm::quantized::PANEL_COLUMNS;
 use crate::gemm::{Description, Grouping, Major, Quantization, Scales, Schedule};
 use crate::{
     Dim, Dyn, F32, Fragment, Global, Plan, ROW_MAJOR, Registers, Tile, Type, Var, Widening, Work,
@@ -32,8 +32,6 @@ enum Mainloop {
 pub(super) struct Quantized {
     mainloop: Mainloop,
     column_scales: Option<Global<f32>>,
-    /// Whether the weights' scales are e4m3, which leave a factor for the sum.
-    has_headroom: bool,
 }
 
 impl Quantized {
@@ -99,7 +97,6 @@ impl Quantized {
         Quantized {
             mainloop,
             column_scales,
-            has_headroom: matches!(quantization.scales, Scales::Groups(NVFP4_GROUP)),
         }
     }
 
@@ -140,12 +137,20 @@ impl Quantized {
 
     fn scaled(&self, domain: &Domain, sum: Fragment<Dyn>, mut tile: Tile) -> Fragment<Dyn> {
         tile.n = domain.packed_column(tile, PANEL_COLUMNS);
-        self.column_scales.map_or(sum, |scales| {
-            let mut scales = scales.per_column(tile, sum);
-            if self.has_headroom {
-                scales = scales * Widening::<Dyn>::E4M3_HEADROOM;
-            }
-            (sum.cast(F32) * scales).cast(Type::dynamic(Element::F32))
-        })
+        let weights = match &self.mainloop {
+            Mainloop::Multistage(mainloop) => &mainloop.weights,
+            Mainloop::Specialized(mainloop) => &mainloop.weights,
+        };
+        let headroom = Widening::<Dyn>::HEADROOM;
+        let columns = self
+            .column_scales
+            .map(|scales| scales.per_column(tile, sum));
+        let scaled = match (columns, weights.has_headroom) {
+            (None, false) => return sum,
+            (None, true) => sum.cast(F32) * headroom,
+            (Some(scales), false) => sum.cast(F32) * scales,
+            (Some(scales), true) => sum.cast(F32) * (scales * headroom),
+        };
+        scaled.cast(Type::dynamic(Element::F32))
     }
 }

@@ -19,7 +19,7 @@ pub(super) struct Multistage {
     load: ToShared,
     gather: Option<TvLayout>,
     read: Transfer<Dyn, space::Shared, space::Registers>,
-    weights: WeightTiles,
+    pub(super) weights: WeightTiles,
     pub(super) mma: WarpMma<Dyn, Dyn, Dyn>,
     stages: usize,
     step: usize,

@@ -16,7 +16,7 @@ const SPARE_REGISTERS: usize = 40;
 pub(super) struct Specialized {
     pub(super) ring: Ring,
     activations: Load,
-    weights: WeightTiles,
+    pub(super) weights: WeightTiles,
     pub(super) mma: GroupMma<Dyn, Dyn, space::Registers>,
 }
 

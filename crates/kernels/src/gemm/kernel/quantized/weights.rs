@@ -33,6 +33,8 @@ pub(super) struct WeightTiles {
     words: Staged<u32>,
     scales: Option<Staged<Dyn>>,
     zeros: Option<Staged<Dyn>>,
+    /// Whether the weights come out divided by [`Widening::HEADROOM`].
+    pub(super) has_headroom: bool,
     /// The K that shares a scale and a zero point, unless all of it does.
     group: Option<usize>,
     step: usize,
@@ -154,17 +156,18 @@ impl WeightTiles {
             true => p.dims(["padded_n", "groups"]),
             false => [Dim::fixed(0); 2],
         };
+        let of_scales = quantization.scale_element(operand.ty().element());
         WeightTiles {
             widening,
+            has_headroom: group.is_some() && !quantization.zeros && widening.scales_down(of_scales),
             words: Staged {
                 load,
                 read: p.copy(shared, widening.words),
             },
             scales: match group {
                 Some(_) => {
-                    let element = quantization.scale_element(operand.ty().element());
-                    let of_scales = operand.of(Type::dynamic(element));
-                    Some(stages.by_group(p, ["scales", "scales tile"], extents, of_scales, groups))
+                    let held = operand.of(Type::dynamic(of_scales));
+                    Some(stages.by_group(p, ["scales", "scales tile"], extents, held, groups))
                 }
                 None => None,
             },
@@ -210,7 +213,7 @@ impl WeightTiles {
 
     /// Reads a stage, and returns a function that widens its slice of a given number.
     pub(super) fn read(&self, stage: Stage) -> impl Fn(usize) -> Fragment<Dyn> {
-        let (widening, slice) = (self.widening, self.slice);
+        let (widening, slice, has_headroom) = (self.widening, self.slice, self.has_headroom);
         let group = self.group.unwrap_or(self.step).min(self.step);
         let words: Vec<_> = (0..self.slices() / widening.slices())
             .map(|panel| self.words.read.run(stage.piece([0, panel])))
@@ -228,6 +231,9 @@ impl WeightTiles {
             );
             let scales = &scales[group..group + groups_in_a_slice];
             match scales.iter().copied().collect::<Option<Vec<_>>>() {
+                Some(scales) if has_headroom => {
+                    widening.run_scaled_down(words[panel], within, &scales)
+                }
                 Some(scales) => widening.run_scaled(words[panel], within, zeros[group], &scales),
                 None => widening.run(words[panel], within, zeros[group]),
             }
