@@ -179,7 +179,7 @@ fn sizes_that_are_no_convolution_are_refused() {
 }
 
 #[test]
-fn only_an_export_with_an_im2col_map_has_a_newer_version() {
+fn an_im2col_map_gives_an_export_a_newer_version() {
     for (target, version) in [(Sm80, 1), (Sm90a, 2)] {
         let export = build(target, |_| ()).export();
         assert!(

@@ -19,7 +19,7 @@ fn schedules(device: &Device) -> Outcome {
     let changes: [fn(&mut Description); 6] = [
         |d| (d.tile, d.cluster, d.stages, d.dependent_launch) = ([256, 64, 128], [2, 2], 2, true),
         |d| (d.schedule, d.tile, d.cluster) = (Schedule::Pingpong, [64, 40, 256], [1, 1]),
-        |d| (d.tile, d.cluster) = ([192, 64, 64], [1, 2]),
+        |d| (d.tile, d.cluster, d.clipped) = ([192, 64, 64], [1, 2], true),
         |d| d.stages = 1,
         |d| d.split = Split::StreamK,
         |d| (d.split, d.cluster, d.stages) = (Split::Cluster, [2, 1], 2),

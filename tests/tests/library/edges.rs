@@ -2,9 +2,9 @@
 
 use warpweave_kernels::Target::Sm90a;
 use warpweave_kernels::element::Element::{BF16, F32, S4};
-use warpweave_kernels::gemm::{Gemm, Matrix};
-use warpweave_kernels::launch::{Device, Simulator};
-use warpweave_tests::gemm::{Case, on_gpu};
+use warpweave_kernels::gemm::{Description, Gemm, Grouping, Matrix, Problem, Split};
+use warpweave_kernels::launch::{Built, Device, Simulator};
+use warpweave_tests::gemm::{Case, on_gpu, simulated};
 
 /// K goes several times round each ring, and in the long case so often that one lap loads zeros.
 fn overhanging_tiles(gemm: &mut Gemm) {
@@ -16,7 +16,11 @@ fn overhanging_tiles(gemm: &mut Gemm) {
     across.a.1 = Matrix::column_major(137, 576).with_pitch(144);
     across.b.1 = Matrix::row_major(576, 168);
     let packed = Case::quantized([137, 136, 576], BF16, S4, 64);
+    // Its last tile ends at the tensor's end, but starts at no multiple of its rows.
+    let grouped = dense.grouped(Grouping::M, &[9, 137]);
     for (case, shape, options, splits) in [
+        (grouped, "96x64x64_1x2_2_cooperative_tma", "_swapped", 0),
+        (long, "128x128x64_2x1_2_cooperative_tma", "", 0),
         (dense, "128x128x64_1x1_2_cooperative_tma", "_evictb", 0),
         (dense, "128x64x128_2x2_2_pingpong_tma", "", 0),
         (
@@ -44,7 +48,20 @@ fn overhanging_tiles(gemm: &mut Gemm) {
         (across, "256x64x128_1x4_2_cooperative_tma", "_swapped", 0),
         (packed, "104x64x64_1x2_3_cooperative_tma", "_evictb", 0),
     ] {
-        case.assert(gemm, Some(case.kernel(Sm90a, [shape, options], splits)));
+        for clipped in [false, true] {
+            let mut choice = case.kernel(Sm90a, [shape, options], splits);
+            choice.description.clipped = clipped;
+            case.assert(gemm, Some(choice));
+        }
+    }
+    // Four CTAs each load 8 rows of A's tile, and M ends before, in and after each of those.
+    for m in [1, 7, 8, 9, 16, 23, 31, 32, 33, 56] {
+        let case = Case {
+            exact: true,
+            ..Case::new([m, 256, 192], BF16, F32)
+        };
+        let name = ["32x64x64_1x4_2_cooperative_tma", "_swapped_clipped"];
+        case.assert(gemm, Some(case.kernel(Sm90a, name, 0)));
     }
 }
 
@@ -60,4 +77,60 @@ fn overhanging_tiles_are_right() {
 #[ignore = "needs a GPU"]
 fn overhanging_tiles_are_right_on_the_gpu() {
     overhanging_tiles(&mut on_gpu());
+}
+
+fn named(end: &str) -> Description {
+    format!("sm90a_bf16_bf16_f32_void_bf16_{end}")
+        .parse()
+        .unwrap()
+}
+
+#[test]
+fn only_an_edge_map_needs_a_newer_export() {
+    for (end, version) in [
+        ("tnt_128x128x64_1x1_4_cooperative_tma", 1),
+        ("ntt_128x128x64_1x1_4_cooperative_tma_clipped", 1),
+        ("tnt_128x128x64_1x1_4_cooperative_tma_clipped", 2),
+    ] {
+        let built = named(end).build().unwrap();
+        let export = built.export();
+        assert!(
+            export.contains(&format!("\"version\": {version},")),
+            "{end}"
+        );
+        assert_eq!(Built::import(&export).unwrap().recipe(), built.recipe());
+    }
+}
+
+#[test]
+fn what_cannot_be_clipped_is_refused() {
+    for end in [
+        "tnt_64x64x32_1x1_3_multistage2x2_direct_clipped",
+        "tnt_64x64x64_1x1_3_cooperative_tma_gathered_clipped",
+    ] {
+        let error = named(end).check().unwrap_err().to_string();
+        assert!(error.contains("leave out `clipped`"), "{error}");
+    }
+}
+
+#[test]
+fn the_planner_clips_only_a_kernel_that_overhangs() {
+    let gemm = simulated(Sm90a);
+    let mut seen = [false; 2];
+    let problem = Problem::new([213, 4096, 4096], BF16, BF16);
+    for choice in gemm.candidates(&problem).unwrap().take(100) {
+        let kernel = choice.description;
+        let past = |size: usize, mode: usize| {
+            size.next_multiple_of(kernel.tile[mode] * kernel.cluster[mode]) - size
+        };
+        if kernel.split != Split::Cluster {
+            assert_eq!(
+                kernel.clipped,
+                past(213, 0).max(past(4096, 1)) >= 16,
+                "{kernel}"
+            );
+            seen[usize::from(kernel.clipped)] = true;
+        }
+    }
+    assert_eq!(seen, [true; 2]);
 }

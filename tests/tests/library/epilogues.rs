@@ -156,7 +156,8 @@ fn a_sum_is_zero_past_the_edges() {
     let whole = |(kernel, splits): &(Description, Option<usize>)| {
         splits.is_none() && kernel.tile[..2] == [64, 64]
     };
-    for (description, _) in variants(Element::BF16).into_iter().filter(whole) {
+    for (mut description, _) in variants(Element::BF16).into_iter().filter(whole) {
+        description.clipped = description.target == Target::Sm90a;
         let mut d = vec![f32::NAN; rows * columns];
         let args = Args::new()
             .input("a", &a, [M, K])

@@ -322,8 +322,7 @@ impl<T> Transfer<T, space::Global, space::Shared> {
         }
     }
 
-    /// Whether so many rows of the tile at `from` lie past the tensor's end that
-    /// [`Transfer::reload`] is faster than [`Transfer::run`].
+    /// Whether [`Transfer::reload`] would skip any rows of the tile at `from`.
     #[track_caller]
     pub fn overhangs(&self, from: impl Into<Window>) -> Val<bool> {
         mark();
@@ -340,7 +339,8 @@ impl<T> Transfer<T, space::Global, space::Shared> {
 
     /// As [`Transfer::run`], but rows past the tensor's end may keep what the stage held, since TMA
     /// writes zeros several times more slowly than it copies. After a `run` of the same rows, those
-    /// are zeros.
+    /// are zeros. It skips them in a tile that starts at a multiple of its rows, and may take a
+    /// second tensor map.
     #[track_caller]
     pub fn reload(&self, from: impl Into<Window>, to: impl Into<Stage>) {
         mark();

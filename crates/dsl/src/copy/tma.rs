@@ -4,7 +4,7 @@ mod edge;
 mod im2col;
 
 use warpweave_layout::{Element, Layout, coalesce};
-use warpweave_ptx::{Needs, Op, Operand, Reg, Target};
+use warpweave_ptx::{Needs, Op, Operand, Target};
 
 use super::shared::common_stride;
 use crate::launch::{Expr, MAX_RANK, Parameter, TensorMap};
@@ -49,6 +49,7 @@ pub(crate) struct Tma {
 }
 
 /// Where a box starts, innermost first.
+#[derive(Clone)]
 pub(super) struct Corner {
     pub(super) coords: Vec<Operand>,
     /// Empty, but in im2col mode.
@@ -321,7 +322,7 @@ impl Tma {
         }
     }
 
-    pub(super) fn map(&self) -> Reg {
+    fn tensor_map(&self) -> TensorMap {
         let (global, swizzle) = (
             &self.global,
             self.shared.hardware_swizzle("TMA").unwrap_or(16),
@@ -334,7 +335,7 @@ impl Tma {
             true => self.reach(mode) / global.per_address(),
             false => self.reach(mode),
         };
-        let map = TensorMap {
+        TensorMap {
             tensor: global.name.into(),
             // As tf32 the map would round what it moves.
             element: if global.element == Element::TF32 && !self.rounds {
@@ -352,12 +353,16 @@ impl Tma {
                 .collect(),
             box_extents: self.modes().map(|mode| extents[mode] as u32).collect(),
             swizzle_bytes: if swizzle == 16 { 0 } else { swizzle as u32 },
-        };
+        }
+    }
+
+    pub(super) fn map(&self) -> Raw {
+        let (global, map) = (&self.global, self.tensor_map());
         let map = match global.images() {
             Some(images) => im2col::map(&images, map),
             None => Parameter::TensorMap(map),
         };
-        parameter(&format!("{}_map", global.name), map, Kind::U64).reg()
+        parameter(&format!("{}_map", global.name), map, Kind::U64)
     }
 
     /// The shared address and the coordinates of this CTA's slice of each box.
@@ -409,8 +414,7 @@ impl Tma {
         Some(mask.raw.halves(Kind::One(Element::F16))[0].operand())
     }
 
-    pub(super) fn start_load(&self, window: Window, stage: Stage) {
-        let bytes = self.shared.bytes_of(self.shared.layout.size() as usize);
+    fn check_start(&self, window: Window) {
         if let Some(start) = window.origin[self.unit_mode()].constant()
             && start % self.global.count_in(16) as i32 != 0
         {
@@ -420,21 +424,38 @@ impl Tma {
                 self.global.name
             ));
         }
+    }
+
+    pub(super) fn start_load(&self, window: Window, stage: Stage) {
+        self.check_start(window);
+        let bytes = self.shared.bytes_of(self.shared.layout.size() as usize);
         let barrier = match self.barriers.map(|barriers| barriers.at(stage.index)) {
             Some(barrier) => {
                 barrier.expect_bytes(bytes);
                 barrier
             }
-            None => crate::sync::pipeline::promise(self.shared.ring.unwrap_or(0), stage, bytes),
+            None => {
+                crate::sync::pipeline::promise(self.shared.ring.unwrap_or(0), stage, bytes.into())
+            }
         };
-        let start = || self.issue(self.boxes(window, stage), barrier);
+        let start = || self.issue(self.map(), self.boxes(window, stage).iter(), barrier);
+        self.in_turn(stage, start);
+    }
+
+    /// Runs `start` in each CTA that loads a part of this stage.
+    fn in_turn(&self, stage: Stage, start: impl Fn()) {
         match self.sharers() {
             (own, count @ 2..) if self.slices == 1 => when((stage.index % count).eq(own), start),
             _ => start(),
         }
     }
 
-    fn issue(&self, boxes: Vec<(Raw, Corner)>, barrier: Mbarrier) {
+    fn issue<'a>(
+        &self,
+        map: Raw,
+        boxes: impl Iterator<Item = &'a (Raw, Corner)>,
+        barrier: Mbarrier,
+    ) {
         let in_pair = self.barriers.is_none()
             && self
                 .shared
@@ -446,8 +467,9 @@ impl Tma {
             barrier.0.raw.address()
         };
         self.shared.note(Use::AsyncWrite);
-        let (map, multicast, cache) = (self.map(), self.receivers(), self.global.cache);
-        for (address, Corner { coords, offsets }) in boxes {
+        let (map, multicast, cache) = (map.reg(), self.receivers(), self.global.cache);
+        for (address, corner) in boxes {
+            let Corner { coords, offsets } = corner.clone();
             let dst = address.address();
             emit(match in_pair {
                 _ if !offsets.is_empty() => Op::Im2colLoad {
@@ -481,7 +503,7 @@ impl Tma {
     }
 
     pub(super) fn prefetch(&self, window: Window) {
-        let map = self.map();
+        let map = self.map().reg();
         for (_, Corner { coords, offsets }) in self.boxes(window, 0.into()) {
             emit(match offsets.is_empty() {
                 true => Op::TensorPrefetch { map, coords },

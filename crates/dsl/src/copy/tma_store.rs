@@ -70,7 +70,7 @@ impl Tma {
                 ),
             );
         }
-        let (map, boxes) = (self.map(), self.boxes(window, stage));
+        let (map, boxes) = (self.map().reg(), self.boxes(window, stage));
         when(self.takes_part(starts), || {
             for (address, corner) in &boxes {
                 emit(Op::TensorStore {

@@ -153,11 +153,12 @@ impl Mbarrier {
     }
 
     /// Arrives where `condition` holds, and has the phase wait for `bytes` more.
-    pub(crate) fn arrive_if(self, condition: Val<bool>, bytes: usize) {
+    pub(crate) fn arrive_if(self, condition: Val<bool>, bytes: impl IntoIndex) {
+        let bytes = bytes.into();
         condition.raw.emit_if(Op::MbarrierArrive {
             space: Space::Shared,
             barrier: self.0.raw.address(),
-            expect_bytes: (bytes > 0).then_some((bytes as u32).into()),
+            expect_bytes: (bytes.constant() != Some(0)).then(|| bytes.raw.operand()),
         });
     }
 

@@ -51,7 +51,7 @@ struct Open {
     scope: Scope,
     index: Val<i32>,
     /// What the commit has the mbarrier expect.
-    bytes: usize,
+    bytes: Val<i32>,
 }
 
 /// The running role's cursors, by pipeline.
@@ -249,7 +249,7 @@ fn if_open<R>(ring: usize, stage: Stage, f: impl FnOnce(&mut Open) -> R) -> Opti
 }
 
 /// Notes that TMA will bring `bytes` to the open stage of a ring, and returns its barrier.
-pub(crate) fn promise(index: usize, stage: Stage, bytes: usize) -> Mbarrier {
+pub(crate) fn promise(index: usize, stage: Stage, bytes: Val<i32>) -> Mbarrier {
     let (ring, here) = (Ring::of(index), with(|builder| builder.scope()));
     if !ring.producer.is_elected() {
         fail(format!(
@@ -260,21 +260,22 @@ pub(crate) fn promise(index: usize, stage: Stage, bytes: usize) -> Mbarrier {
         ));
     }
     let counted = if_open(index, stage, |open| {
-        open.bytes += if open.scope == here { bytes } else { 0 };
-        open.scope == here
+        (open.scope == here).then_some(open.bytes)
     });
     let full = ring.full(stage.index);
     match counted {
-        Some(true) => {}
-        Some(false) if bytes == 0 => {}
+        Some(Some(before)) => {
+            let all = before + bytes;
+            if_open(index, stage, |open| open.bytes = all);
+        }
         // Only the GPU knows how often a loop or a branch gets here.
-        Some(false) if ring.is_led(1) => emit(Op::Mbarrier {
-            action: MbarrierAction::Expect((bytes as u32).into()),
+        Some(None) if ring.is_led(1) => emit(Op::Mbarrier {
+            action: MbarrierAction::Expect(bytes.raw.operand()),
             space: Space::Cluster,
             barrier: full.in_leader(),
             order: Order::Weak,
         }),
-        Some(false) => full.expect_bytes(bytes),
+        Some(None) => full.expect_bytes(bytes),
         None => fail(
             "this copy is not between the `acquire` and `commit` of its tile's pipeline, so its bytes cannot be counted\n\
              help: pass it the stage from `acquire`",
@@ -378,7 +379,7 @@ impl Pipeline {
             .replace_open(Some(Open {
                 scope,
                 index,
-                bytes: 0,
+                bytes: 0.into(),
             }))
             .is_some()
         {
@@ -425,7 +426,7 @@ impl Pipeline {
         full.arrive_if(lane_index().eq(0), 0);
     }
 
-    fn commit_to_leader(self, full: Mbarrier, one_thread: bool, bytes: usize) {
+    fn commit_to_leader(self, full: Mbarrier, one_thread: bool, bytes: Val<i32>) {
         defer(move || {
             if crosses_proxies(self.index, &[Use::Store, Use::CpAsync], Use::AsyncRead) {
                 fail(
@@ -442,7 +443,7 @@ impl Pipeline {
         is_first.raw.emit_if(Op::MbarrierArrive {
             space: Space::Cluster,
             barrier: full.in_leader(),
-            expect_bytes: (bytes > 0).then_some((bytes as u32).into()),
+            expect_bytes: (bytes.constant() != Some(0)).then(|| bytes.raw.operand()),
         });
     }
 

@@ -176,7 +176,9 @@ impl Builder {
             return index;
         }
         let kind = match &parameter {
-            Parameter::TensorMap(_) | Parameter::Im2colMap(_) => ParamKind::TensorMap,
+            Parameter::TensorMap(_) | Parameter::Im2colMap(_) | Parameter::EdgeMap(_) => {
+                ParamKind::TensorMap
+            }
             Parameter::S32(_) | Parameter::U32(_) => ParamKind::B32,
             Parameter::Scalar(name) => {
                 let mut scalars = self.recipe.scalars.iter();

@@ -217,6 +217,7 @@ pub(super) fn name(kernel: &Description) -> Option<String> {
         || kernel.split == Split::Cluster
         || kernel.swapped
         || kernel.evict_b
+        || kernel.clipped
         || kernel.dependent_launch
         || kernel.fusion != Fusion::NONE
     {

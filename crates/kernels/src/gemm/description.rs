@@ -58,6 +58,9 @@ pub struct Description {
     pub dependent_launch: bool,
     /// Whether B is loaded evict-first, which suits weights that are read once.
     pub evict_b: bool,
+    /// Whether TMA skips the rows of a tile that lie past M or N, rather than fill them with zeros,
+    /// which is slow. It is for wgmma kernels that neither gather nor have groups along K.
+    pub clipped: bool,
     /// What the epilogue does beside alpha and beta.
     pub fusion: Fusion,
     /// The mode that groups divide, if they do. Their ends are in device memory.
@@ -257,6 +260,7 @@ impl Description {
             fast_accumulation: false,
             dependent_launch: false,
             evict_b: false,
+            clipped: false,
             fusion: Fusion::NONE,
             grouping: None,
             gathered: false,
@@ -308,6 +312,14 @@ impl Description {
     /// Whether some loads are cp.async even on Hopper: TMA neither gathers nor stops at a group's end.
     pub(super) const fn loads_with_threads(&self) -> bool {
         self.gathered || matches!(self.grouping, Some(Grouping::K))
+    }
+
+    /// Whether it may be [clipped](Description::clipped).
+    pub(super) const fn can_clip(&self) -> bool {
+        self.target.is(Target::Sm90a)
+            && !matches!(self.schedule, Schedule::Multistage { .. })
+            && !self.a.element.is(Element::F64)
+            && !self.loads_with_threads()
     }
 
     /// Whether partial sums leave the tensor cores, to be added in f32.

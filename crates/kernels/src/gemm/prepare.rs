@@ -20,6 +20,9 @@ const TIMED_AT_EACH: usize = 6;
 /// Where others were timed and a kernel was not, it gets their mean correction times this.
 const UNTIMED: f64 = 1.02;
 
+/// Memory bounds a tile with no more rows, however many of them are zeros.
+const LOW_TILE: usize = 32;
+
 /// The prepared layers of one context.
 #[derive(Default)]
 pub(super) struct Prepared {
@@ -202,13 +205,13 @@ impl Layer {
             }
         }
         let (machine, last) = (Machine::of(gemm.device()), *rows.end());
-        let mut kernels = vec![gemm.choose(&with_rows(layer, last))?.description];
+        let mut kernels = vec![for_any_m(gemm.choose(&with_rows(layer, last))?)];
         let problems: Vec<_> = sampled(&rows).map(|m| with_rows(layer, m)).collect();
         let likeliest = |problem| planner::ranked(problem, machine).take(6);
         let likeliest: Vec<_> = problems.par_iter().flat_map_iter(likeliest).collect();
-        for Choice { description, .. } in likeliest {
-            if !kernels.contains(&description) {
-                kernels.push(description);
+        for kernel in likeliest.into_iter().map(for_any_m) {
+            if !kernels.contains(&kernel) {
+                kernels.push(kernel);
             }
         }
         let sample = |problem: &Problem| Sample {
@@ -288,6 +291,13 @@ impl Layer {
         let largest = with_rows(&self.problem, *self.rows.end());
         (self.kernels.par_iter()).try_for_each(|&kernel| gemm.plan_with(&largest, kernel).map(drop))
     }
+}
+
+/// A tile that was chosen to fit one M overhangs the others.
+fn for_any_m(choice: Choice) -> Description {
+    let mut kernel = choice.description;
+    kernel.clipped |= kernel.can_clip() && kernel.tile[0] > LOW_TILE;
+    kernel
 }
 
 fn with_rows(layer: &Problem, m: usize) -> Problem {

@@ -8,10 +8,6 @@ use super::{Activation, Description, Grouping, Order, Schedule, Split, Store};
 /// The most registers that an accumulator and the finished tile before it may take together.
 const OVERLAP_REGISTERS: usize = 192;
 
-/// A tile that goes round its ring more often gets zeros past the edges, though nothing reads their
-/// sums: they are slow to load, but cost the tensor cores less power than what the stages held.
-pub(super) const LAPS_WORTH_ZEROS: usize = 12;
-
 /// Whether a tile's store should run during the next tile's mainloop, if each of `threads` holds
 /// `sum` registers of the tile. Pingpong overlaps them anyway.
 pub(super) const fn store_can_overlap(

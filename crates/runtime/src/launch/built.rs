@@ -113,7 +113,12 @@ impl Built {
     /// The PTX and the recipe as versioned JSON: enough to launch the kernel from any language.
     /// It has the oldest version that can hold the recipe.
     pub fn export(&self) -> String {
-        let is_new = |parameter| matches!(parameter, &Parameter::Im2colMap(_));
+        let is_new = |parameter| {
+            matches!(
+                parameter,
+                &(Parameter::Im2colMap(_) | Parameter::EdgeMap(_))
+            )
+        };
         let version = 1 + u32::from(self.recipe.parameters.iter().any(is_new));
         versioned::Format { version, ..EXPORT }.write(self)
     }
@@ -213,7 +218,9 @@ fn check_program(recipe: &Recipe, program: &Program) -> Result<(), String> {
         Parameter::Address(_) | Parameter::Workspace(_) | Parameter::S64(_) => ParamKind::B64,
         Parameter::Scalar(name) if wide(name) => ParamKind::B64,
         Parameter::Scalar(_) | Parameter::S32(_) | Parameter::U32(_) => ParamKind::B32,
-        Parameter::TensorMap(_) | Parameter::Im2colMap(_) => ParamKind::TensorMap,
+        Parameter::TensorMap(_) | Parameter::Im2colMap(_) | Parameter::EdgeMap(_) => {
+            ParamKind::TensorMap
+        }
     };
     let ours: Vec<_> = recipe.parameters.iter().map(kind).collect();
     let theirs: Vec<_> = program.params.iter().map(|param| param.kind).collect();

@@ -42,7 +42,7 @@ pub use expr::{Expr, Operator};
 pub use gpu::Gpu;
 pub use loaded::Loaded;
 pub use recipe::{
-    Im2colMap, Parameter, Recipe, Requirement, ScalarArgument, TensorArgument, TensorMap,
+    EdgeMap, Im2colMap, Parameter, Recipe, Requirement, ScalarArgument, TensorArgument, TensorMap,
     WORKSPACE_ALIGNMENT,
 };
 pub use simulator::Simulator;

@@ -111,6 +111,8 @@ pub enum Parameter {
     TensorMap(TensorMap),
     /// A 128-byte tensor map for TMA's im2col mode.
     Im2colMap(Im2colMap),
+    /// A 128-byte tensor map whose box ends where its tensor does.
+    EdgeMap(EdgeMap),
 }
 
 /// A tiled tensor map whose base is a tensor's first element. Its modes go innermost first.
@@ -146,6 +148,16 @@ pub struct Im2colMap {
     pub upper_corner: Vec<Expr>,
     /// The step from one position to the next.
     pub traversal_strides: Vec<Expr>,
+}
+
+/// A tiled tensor map for the rows that are left after the last whole box.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct EdgeMap {
+    /// The map of a whole box.
+    #[serde(flatten)]
+    pub map: TensorMap,
+    /// The box's second extent, in place of the whole box's.
+    pub rows: Expr,
 }
 
 /// A condition on the arguments.

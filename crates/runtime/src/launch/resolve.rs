@@ -4,7 +4,7 @@ use warpweave_layout::Element;
 use warpweave_ptx as ptx;
 
 use super::bind::Values;
-use super::{Error, Im2colMap, Parameter, TensorMap};
+use super::{EdgeMap, Error, Im2colMap, Parameter, TensorMap};
 
 /// The most CTAs that CUDA allows along each axis of a grid.
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
@@ -120,6 +120,14 @@ impl Value {
             Parameter::Im2colMap(im2col @ Im2colMap { map, .. }) => {
                 let walks = Some(walks(im2col, values)?);
                 Value::Map(Map::new(map, walks, tensor(&map.tensor)?, values)?)
+            }
+            Parameter::EdgeMap(EdgeMap { map, rows }) => {
+                let (name, mut map) = (&map.tensor, map.clone());
+                let second = map.box_extents.get_mut(1).ok_or_else(|| {
+                    Error::Recipe(format!("the edge map of `{name}` has no second mode"))
+                })?;
+                *second = values.get("the rows of a box", rows)?;
+                Value::Map(Map::new(&map, None, tensor(name)?, values)?)
             }
         })
     }

@@ -1,95 +1,89 @@
-//! Loads of a tile that overhangs its tensor. TMA fills a row with zeros several times more slowly
-//! than it copies one, so a stage that has its zeros, or needs none, gets only the other rows.
-
-use warpweave_layout::{Layout, Tuple, make_identity_layout};
+//! Loads of a tile that overhangs its tensor. TMA fills a row with zeros far more slowly than it
+//! copies one, so a stage that has its zeros, or needs none, gets only the other rows.
 
 use super::Tma;
-use crate::plan::Compact;
+use crate::launch::{EdgeMap, Expr, Parameter};
+use crate::plan::state::shape_of;
 use crate::sync::Stage;
 use crate::sync::pipeline::{promise, signals_leader};
 use crate::tensor::Window;
-use crate::trace::{Val, Var, branch, when, while_loop};
-
-/// The rows of a box at the edge of a tile of `rows`, if it is cut. An instruction takes as long as
-/// about ten rows of zeros, so a nearly full tile would lose by many more boxes than four.
-const fn edge_rows(rows: usize) -> Option<usize> {
-    match rows {
-        ..=32 => None,
-        33..=64 => Some(16),
-        _ => Some(32),
-    }
-}
+use crate::trace::grid::{launch_value, parameter};
+use crate::trace::raw::{Kind, Raw};
+use crate::trace::{Val, when};
 
 impl Tma {
-    /// The same load in boxes of fewer rows than a plain tile has: its own if the rows are contiguous,
-    /// and else boxes of [`edge_rows`].
-    fn in_short_boxes(&self) -> Option<Tma> {
-        let is_plain = self.global.view.is_none()
+    /// Whether rows can be left out. If they are contiguous, that takes several boxes side by side.
+    fn can_clip(&self) -> bool {
+        self.global.view.is_none()
             && self.barriers.is_none()
-            && !self.shared.ring.is_some_and(signals_leader);
-        let [rows, columns] = self.shared.shape();
-        if is_plain && self.inner == 0 {
-            let all_take_part = self.multicast.is_none() || self.slices > 1;
-            let are_side_by_side = self.shape[0] < rows && self.shape[1] == columns;
-            return Some(*self).filter(|_| all_take_part && are_side_by_side);
-        }
-        if !is_plain || self.shape[0] != rows {
-            return None;
-        }
-        let edge = edge_rows(rows)?;
-        let short = make_identity_layout(Tuple::of([edge as i64, 1])).ok()?;
-        Some(Tma {
-            shape: [edge, self.shape[1]],
-            rows: Compact::new(&Layout::from_modes(&[short.mode(0)]).ok()?).ok()?,
-            slices: 1,
-            ..*self
-        })
+            && !self.shared.ring.is_some_and(signals_leader)
+            && (self.inner == 1 || self.shape[0] < self.shared.shape()[0])
     }
 
-    fn rows_inside(&self, window: Window) -> Val<i32> {
-        self.global.extents[0].get() - window.origin[0]
+    /// The rows that one instruction loads.
+    fn box_rows(&self) -> usize {
+        self.shape[0] / if self.inner == 1 { self.slices } else { 1 }
     }
 
-    /// Whether a whole short box of the tile lies past the tensor's end.
+    /// The rows that the tensor has after its last whole piece of `rows`.
+    fn rest(&self, rows: usize) -> Expr {
+        Expr::from(self.global.extents[0]) % rows
+    }
+
+    /// How many of the tile's rows are loaded.
+    fn rows_loaded(&self, window: Window) -> Val<i32> {
+        let [all, _] = self.shared.shape();
+        let inside = (self.global.extents[0].get() - window.origin[0]).max(0);
+        if self.inner == 0 {
+            let rows = self.box_rows();
+            return (inside.min(all) + (rows - 1)).natural() / rows * rows;
+        }
+        // The edge map fits only a tile that starts at a multiple of its rows.
+        let fits = inside.eq(0) | inside.eq(launch_value(self.rest(all)));
+        fits.select(inside, all)
+    }
+
+    fn edge_map(&self) -> Raw {
+        let map = EdgeMap {
+            map: self.tensor_map(),
+            rows: self.rest(self.box_rows()).max(1),
+        };
+        let name = format!("{}_edge", self.global.name);
+        parameter(&name, Parameter::EdgeMap(map), Kind::U64)
+    }
+
+    /// Whether [`Tma::start_reload`] leaves out any rows.
     pub(in crate::copy) fn overhangs(&self, window: Window) -> Val<bool> {
-        match self.in_short_boxes() {
-            Some(short) => (self.rows_inside(window)).le(self.shared.shape()[0] - short.shape[0]),
-            None => false.into(),
+        match self.can_clip() {
+            true => self.rows_loaded(window).lt(self.shared.shape()[0]),
+            false => false.into(),
         }
     }
 
-    /// Loads only the short boxes that reach the tensor. The CTAs of a multicast take them in turn.
+    /// Skips the boxes past the tensor's end, and loads the one across it through the edge map.
     pub(in crate::copy) fn start_reload(&self, window: Window, stage: Stage) {
-        let load_all = || self.start_load(window, stage);
-        let Some(short) = self.in_short_boxes() else {
-            return load_all();
+        if !self.can_clip() {
+            return self.start_load(window, stage);
+        }
+        self.check_start(window);
+        let (loaded, rows) = (self.rows_loaded(window), self.box_rows());
+        let bytes = loaded * self.shared.bytes_of(self.shared.shape()[1]);
+        let full = promise(self.shared.ring.unwrap_or(0), stage, bytes);
+        let own = match rows < self.shape[0] {
+            true => self.sharers().0 * rows,
+            false => 0.into(),
         };
-        let load_inside = || {
-            let inside = self.rows_inside(window).max(0);
-            let rows = short.shape[0];
-            let count = (inside + (rows - 1)).natural() / rows;
-            let full = promise(self.shared.ring.unwrap_or(0), stage, 0);
-            full.expect_bytes(count * self.shared.bytes_of(rows * self.shared.shape()[1]));
-            if self.inner == 0 {
-                for index in 0..self.shared.shape()[0] / rows - 1 {
-                    let one = || vec![self.boxes(window, stage).swap_remove(index)];
-                    when(count.gt(index), || self.issue(one(), full));
-                }
-                return;
-            }
-            let (own, sharers) = self.sharers();
-            let next = Var::new(own * rows);
-            let load_next = || {
-                let row = next.get();
-                let down = |address| {
-                    (Val::<i32>::new(address) + row * self.shared.bytes_of(self.shape[1])).raw
+        self.in_turn(stage, || {
+            let (boxes, [down, _]) = (self.boxes(window, stage), shape_of(&self.boxes));
+            for first in 0..down {
+                let left = loaded - own - first * self.shape[0];
+                let map = match self.inner {
+                    0 => self.map(),
+                    _ => left.lt(rows).raw.select(self.edge_map(), self.map()),
                 };
-                let boxes = short.boxes(window.offset(row, 0), stage).into_iter();
-                short.issue(boxes.map(|(to, at)| (down(to), at)).collect(), full);
-                next.set(row + sharers * rows);
-            };
-            while_loop(|| next.get().lt(inside), load_next);
-        };
-        branch(self.overhangs(window), load_inside, load_all);
+                let across = &boxes.iter().skip(first).step_by(down);
+                when(left.gt(0), || self.issue(map, across.clone(), full));
+            }
+        });
     }
 }

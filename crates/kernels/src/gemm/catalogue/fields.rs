@@ -323,6 +323,13 @@ impl Catalogue {
             |_| vec![false],
             |kernel, evict| kernel.evict_b = evict,
         );
+        let kernels = self.vary(
+            kernels,
+            &self.clipped,
+            ([true], |_, word| word == "clipped"),
+            |_| vec![false],
+            |kernel, clipped| kernel.clipped = clipped,
+        );
         let spelled = |word| self.exhaustive || self.words().any(|own| own == word);
         let mut fusions = vec![Fusion::NONE];
         let mut offer = |options: &[(&'static str, Set)]| {
@@ -489,6 +496,7 @@ pub(super) fn stand_in(mut kernel: Description) -> Description {
         c: kernel.c.filter(|_| kernel.fusion.gated),
         dependent_launch: false,
         evict_b: false,
+        clipped: false,
         ..kernel
     }
 }

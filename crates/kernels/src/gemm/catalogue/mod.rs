@@ -85,6 +85,8 @@ pub struct Catalogue {
     pub dependent_launch: Vec<bool>,
     /// Whether B is evict-first.
     pub evict_b: Vec<bool>,
+    /// Whether loads skip the rows past M and N.
+    pub clipped: Vec<bool>,
     /// The fusions.
     pub fusions: Vec<Fusion>,
     /// Whether empty fields take every value. That is billions of kernels, so narrow the others.
@@ -232,6 +234,7 @@ impl Catalogue {
             && lists(&self.fast_accumulation, kernel.fast_accumulation)
             && lists(&self.dependent_launch, kernel.dependent_launch)
             && lists(&self.evict_b, kernel.evict_b)
+            && lists(&self.clipped, kernel.clipped)
             && lists(&self.fusions, kernel.fusion)
     }
 }

@@ -97,12 +97,9 @@ impl Load {
         (self.copy).prefetch(windows.start(self.operand, step * self.step));
     }
 
-    /// Whether [`Transfer::reload`] would be faster, and may be used.
+    /// Whether [`Transfer::reload`] would be faster.
     pub(super) fn overhangs(&self, windows: &Windows) -> Val<bool> {
-        match self.producer.threads() {
-            1 => self.copy.overhangs(windows.start(self.operand, 0.into())),
-            _ => false.into(),
-        }
+        self.copy.overhangs(windows.start(self.operand, 0.into()))
     }
 
     pub(super) fn run(&self, windows: &Windows, step: Val<i32>, stage: Stage, fill: Fill) {

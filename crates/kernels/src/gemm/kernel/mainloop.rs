@@ -130,6 +130,12 @@ const fn begin(p: &Plan, description: &Description, a: Global<Dyn>) {
         ));
     }
     check_type(p, "A", description.a, a);
+    if description.clipped && !description.can_clip() {
+        p.refuse(format_message!(
+            "only wgmma kernels that neither gather nor have groups along K can be clipped\n\
+             help: leave out `clipped`"
+        ));
+    }
     p.cluster(description.cluster);
     if description.dependent_launch {
         p.dependent_launch();

@@ -1,7 +1,7 @@
 //! The producer and the pipeline that the warp-specialized mainloops share.
 
 use super::{Scheduler, swizzled_tile};
-use crate::gemm::resources::{LAPS_WORTH_ZEROS, prefetched_steps};
+use crate::gemm::resources::prefetched_steps;
 use crate::gemm::{Description, Operand, Schedule};
 use crate::{
     Dyn, Fragment, Pipeline, Plan, Role, Shared, Stage, Tile, Transfer, Type, Val, Var, Window,
@@ -10,6 +10,11 @@ use crate::{
 
 /// Enough for the rows' numbers and the addresses of a tile of 128 rows.
 const LOADER_REGISTERS: usize = 56;
+
+/// The least M times N of a tile whose kernel may reach the power limit.
+const POWER_BOUND_TILE: usize = 128 * 128;
+/// A tile is long if it goes round its ring more often.
+const LAPS_WORTH_ZEROS: usize = 12;
 
 /// Starts a load into a stage.
 pub(super) type Fill = fn(&Transfer<Dyn, space::Global, space::Shared>, Window, Stage);
@@ -24,6 +29,18 @@ pub(super) struct Ring {
     /// The K of a stage.
     pub(super) step: usize,
     prefetched_steps: usize,
+    edges: Edges,
+}
+
+/// What the stages get in the rows past M or N.
+#[derive(Clone, Copy, PartialEq)]
+enum Edges {
+    /// Zeros, at every step.
+    Filled,
+    /// Zeros in the first lap of a long tile. They cost the tensor cores less power than what the
+    /// stages held.
+    FilledOnce,
+    Clipped,
 }
 
 impl Ring {
@@ -52,6 +69,11 @@ impl Ring {
             pipeline: p.pipeline(description.stages, producer, consumers),
             step: description.tile[2],
             prefetched_steps: prefetched_steps(description),
+            edges: match description.tile {
+                _ if !description.clipped => Edges::Filled,
+                [m, n, _] if m.saturating_mul(n) >= POWER_BOUND_TILE => Edges::FilledOnce,
+                _ => Edges::Clipped,
+            },
         }
     }
 
@@ -96,20 +118,25 @@ impl Ring {
             let produce = |step, fill| {
                 (self.pipeline).produce(|stage| load(work.first + step, stage, fill));
             };
-            // One lap of the ring leaves the zeros past the edge in every stage.
             let stages = self.pipeline.stages();
-            let lap = match scheduler.domain.needs_zeros {
-                true => work.steps.min(stages),
-                false => work.steps.gt(LAPS_WORTH_ZEROS * stages).select(stages, 0),
+            // One lap of the ring leaves the zeros past the edge in every stage.
+            let whole = match self.edges {
+                Edges::Filled => work.steps,
+                _ if scheduler.domain.needs_zeros => overhangs.select(work.steps.min(stages), 0),
+                Edges::FilledOnce => {
+                    (overhangs & work.steps.gt(LAPS_WORTH_ZEROS * stages)).select(stages, 0)
+                }
+                Edges::Clipped => 0.into(),
             };
-            let whole = overhangs.select::<i32>(lap, work.steps);
-            for_range(whole, |step| {
-                produce(step, |load, from, to| load.run(from, to))
-            });
-            when(overhangs, || {
+            if whole.constant() != Some(0) {
+                for_range(whole, |step| {
+                    produce(step, |load, from, to| load.run(from, to))
+                });
+            }
+            if self.edges != Edges::Filled {
                 let reload: Fill = |load, from, to| load.reload(from, to);
                 for_range(work.steps - whole, |step| produce(whole + step, reload));
-            });
+            }
         };
         scheduler.prefetch(self.prefetched_steps, prefetch);
         self.producer.run(|| scheduler.for_each(run));

@@ -107,6 +107,7 @@ impl Run<'_> {
         } = self.cta;
         let further = (waves.in_last() * self.ctas / self.sms - 1.0).max(0.0);
         rates.late_start * (1.0 - self.starts_early)
+            + rates.clipped_start * f64::from(kernel.clipped)
             + rates.cluster_launch * f64::from(self.size > 1)
             + rates.large_cluster_launch * f64::from(self.ctas > 2.0)
             + rates.pingpong_launch * f64::from(kernel.schedule == Schedule::Pingpong)

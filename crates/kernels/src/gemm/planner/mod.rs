@@ -6,6 +6,7 @@ mod blackwell;
 mod cost;
 mod cta;
 mod dense;
+mod edges;
 mod fitted;
 mod groups;
 mod machine;
@@ -18,6 +19,7 @@ use std::collections::HashSet;
 use warpweave_ptx::Target;
 
 pub(super) use self::cost::Estimate;
+use self::edges::clipped_if_it_gains;
 pub use self::machine::Machine;
 pub use self::rates::Rates;
 use super::description::MAX_STAGES;
@@ -46,7 +48,7 @@ pub(super) fn ranked(problem: &Problem, machine: Machine) -> impl Iterator<Item 
     let target = blackwell::fallback(machine.target);
     let weighed = std::iter::once_with(move || weighed(&problem, Machine { target, ..machine }));
     let first = (groups::kernels(&typical(&problem), machine).into_iter())
-        .map(|kernel| fastest_use(&problem, kernel, machine))
+        .map(|kernel| fastest_use(&problem, clipped_if_it_gains(&problem, kernel), machine))
         .min_by(|one, other| one.microseconds.total_cmp(&other.microseconds))
         .map(|estimate| estimate.choice());
     let taken = first.as_ref().map(|choice| choice.description);
@@ -70,10 +72,13 @@ fn typical(problem: &Problem) -> Problem {
 
 fn weighed(problem: &Problem, machine: Machine) -> impl Iterator<Item = Choice> + use<> {
     let typical = typical(problem);
-    let kernels = match typical.quantization {
+    let mut kernels = match typical.quantization {
         Some(_) => packed::kernels(&typical, machine.target),
         None => dense::kernels(&typical, machine.target),
     };
+    for kernel in &mut kernels {
+        *kernel = clipped_if_it_gains(&typical, *kernel);
+    }
     let mut in_clusters = HashSet::new();
     let in_clusters = (kernels.iter())
         .flat_map(|&kernel| split_in_clusters(&typical, kernel, machine))

@@ -33,6 +33,8 @@ rates! {
     serialized_launch = 1900.0,
     /// Those if a launch has no room beside the one before it.
     late_start = 290.0,
+    /// Those if loads are clipped.
+    clipped_start = 40.0,
     /// Those if CTAs start in clusters.
     cluster_launch = 400.0,
     /// Those if over two of them share loads.

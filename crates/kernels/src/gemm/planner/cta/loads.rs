@@ -1,11 +1,9 @@
 //! What the loads of a step cost TMA and L2.
 
 use super::Cta;
-use crate::gemm::resources::LAPS_WORTH_ZEROS;
-use crate::gemm::{Grouping, Major, Split};
+use crate::gemm::planner::edges::{BOX_ACROSS_K, box_across_k, zero_rows};
+use crate::gemm::{Major, Split};
 
-/// The most rows of a box of an operand that is not K-major.
-const BOX_ACROSS_K: usize = 64;
 /// The rows of the bands in which the scheduler walks the tiles.
 const BAND_ROWS: f64 = 2048.0;
 
@@ -29,70 +27,17 @@ impl Cta<'_> {
         }
     }
 
-    /// The rows of each box of an operand that is not K-major.
-    fn box_across_k(&self, operand: usize) -> usize {
-        1 << (self.kernel.tile[operand] | BOX_ACROSS_K).trailing_zeros()
-    }
-
-    /// Whether TMA loads an operand's tiles, and the last ends where its matrix does.
-    fn has_edge(&self, operand: usize) -> bool {
-        let kernel = self.kernel;
-        self.uses_tma
-            && match operand {
-                0 => kernel.grouping != Some(Grouping::M) && !kernel.gathered,
-                _ => kernel.quantization.is_none(),
-            }
-    }
-
-    /// The rows of an operand's last cluster of tiles that lie past its end.
-    fn rows_past(&self, operand: usize) -> f64 {
-        let tiles = self.waves.along[operand] * self.kernel.cluster[operand] as f64;
-        let past = tiles * (self.kernel.tile[operand] as f64 - self.rows[operand]);
-        past.round() * f64::from(self.has_edge(operand))
-    }
-
-    /// The rows of each box of a tile that overhangs.
-    fn short_box(&self, operand: usize) -> f64 {
-        let kernel = self.kernel;
-        let rows = match ([kernel.a, kernel.b][operand].major, kernel.tile[operand]) {
-            (Major::MN, _) => self.box_across_k(operand),
-            (Major::K, rows @ ..=32) => rows,
-            (Major::K, 33..=64) => 16,
-            (Major::K, _) => 32,
-        };
-        rows as f64
-    }
-
-    /// The rows of zeros in a step of an operand's last cluster of tiles.
     fn zero_rows(&self, operand: usize) -> f64 {
-        let (tile, short) = (self.kernel.tile[operand] as f64, self.short_box(operand));
-        let past = self.rows_past(operand);
-        match past % tile {
-            _ if tile <= short => past,
-            of_one if of_one < short => of_one,
-            of_one => (of_one - tile).rem_euclid(short),
-        }
+        zero_rows(self.problem, self.kernel, operand) as f64 * f64::from(self.uses_tma)
     }
 
     /// The cycles that an operand's edge adds to TMA's step, for the CTA that meets it most.
     fn edge(&self, operand: usize) -> f64 {
-        let (kernel, waves, rates) = (self.kernel, self.waves, self.rates);
-        let (tile, short) = (kernel.tile[operand] as f64, self.short_box(operand));
-        let past = self.rows_past(operand).min(tile);
-        let zeros = |rows: f64| rows * 128.0 / rates.tma_zeros;
-        let mut cycles = zeros(past);
-        // But for one lap of a long tile, only the short boxes that reach the tensor are loaded.
-        if past >= short && tile > short {
-            let inside = tile - past;
-            let boxes = (inside / short).ceil();
-            let further =
-                (boxes - 1.0) * f64::from([kernel.a, kernel.b][operand].major == Major::K);
-            let later = further * rates.tma_box + zeros(boxes * short - inside);
-            let laps = waves.first_steps() / kernel.stages as f64;
-            let lap = f64::from(laps > LAPS_WORTH_ZEROS as f64) / laps;
-            cycles = lap * cycles + (1.0 - lap) * later;
-        }
-        cycles.max(0.0) * self.depths[operand] / 128.0 / waves.along[operand].min(waves.items())
+        let rows = self
+            .zero_rows(operand)
+            .min(self.kernel.tile[operand] as f64);
+        let met = 1.0 / self.waves.along[operand].min(self.waves.items());
+        met * rows * self.depths[operand] / self.rates.tma_zeros
     }
 
     /// The cycles that TMA spends on a step.
@@ -100,7 +45,7 @@ impl Cta<'_> {
         let (kernel, rates) = (self.kernel, self.rates);
         let is_packed = kernel.quantization.is_some();
         let issue = |operand: usize| {
-            let width = self.box_across_k(operand);
+            let width = box_across_k(kernel, operand);
             // The boxes, and the requests for each cache line.
             let (boxes, requests) = match [kernel.a, kernel.b][operand].major {
                 _ if operand == 1 && is_packed => (2.0, 1),
