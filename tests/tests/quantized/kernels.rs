@@ -94,7 +94,15 @@ fn every_size_of_scale(gemm: &mut Gemm) {
         (packed.bytes(), packed.packing()),
         (&mut d, Matrix::row_major(k, n)),
     );
-    gemm.run(operands).unwrap();
+    let mut kernel = operands
+        .problem()
+        .unwrap()
+        .description(gemm.device().target());
+    kernel.tile[0] = 32;
+    let plan = gemm
+        .plan_with(&operands.problem().unwrap(), kernel)
+        .unwrap();
+    gemm.run_plan(&plan, operands).unwrap();
     let weight = |at: usize| bf16::from(values[at]) * scales[at / n / 128 * n + at % n];
     assert!(d == (0..k * n).map(weight).collect::<Vec<_>>());
 }

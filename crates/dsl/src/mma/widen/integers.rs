@@ -120,8 +120,10 @@ impl<T> Widening<T> {
         let lanes = (bits & in_both_halves(0x4000)).ne(0u32).ballot();
         when(lanes.ne(0u32), || {
             let scales = raised(1.0);
+            // Not by `tiny`, whose results would then hold registers until here.
             operand.set(self.by_fields(words, slice, |index, word, lowest| {
-                self.scaled_integers(word, lowest, None, scales[index])
+                let scale = scales[index].bitcast(self.pairs());
+                self.product(self.widen(word >> lowest, None), scale)
             }));
         });
         operand.get().held_as(fused)

@@ -249,8 +249,8 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
 fn launches(problem: &Problem, kernel: Description) -> impl Iterator<Item = Description> {
     let tiles = [0, 1].map(|axis| [problem.m, problem.n][axis].div_ceil(kernel.tile[axis]));
     let is_plain = kernel.grouping.is_none() && !kernel.gathered && problem.batches == 1;
-    // The timings say nothing of other types and orders, and little of small tiles.
-    let is_measured = (kernel.a.element.bits() == 16 || kernel.promotes() && !kernel.block_scales)
+    // The timings show no gain for fp8, nothing of other types and orders, and little of small tiles.
+    let is_measured = kernel.a.element.bits() == 16
         && [kernel.a.major, kernel.b.major] == [Major::K; 2]
         && kernel.tile[0] >= 96
         && kernel.tile[1] >= 128;

@@ -1,5 +1,6 @@
 //! The way of packed weights, their scales and their zero points, through shared memory to an MMA.
 
+use crate::element::Element;
 use crate::gemm::kernel::{shared_along, with_policy};
 use crate::gemm::quantized::NVFP4_GROUP;
 use crate::gemm::{Description, Quantization, Scales};
@@ -8,6 +9,9 @@ use crate::{
     COLUMN_MAJOR, Dim, Dyn, Fragment, Pipeline, Plan, ROW_MAJOR, Registers, Shared, Stage,
     Transfer, Type, U32, Val, Widening, Window, format_message, layout, space,
 };
+
+/// With more rows the MMAs hide the converter, and its second path for large scales would spill.
+const CONVERTER_BOUND_ROWS: usize = 64;
 
 /// How tiles get their stages.
 #[derive(Clone, Copy)]
@@ -159,7 +163,10 @@ impl WeightTiles {
         let of_scales = quantization.scale_element(operand.ty().element());
         WeightTiles {
             widening,
-            has_headroom: group.is_some() && !quantization.zeros && widening.scales_down(of_scales),
+            has_headroom: group.is_some()
+                && !quantization.zeros
+                && widening.scales_down(of_scales)
+                && (of_scales.is(Element::E4M3) || description.tile[0] <= CONVERTER_BOUND_ROWS),
             words: Staged {
                 load,
                 read: p.copy(shared, widening.words),
