@@ -12,7 +12,7 @@ use crate::gemm::{Description, Format, Grouping, Major, Operand, Problem, Schedu
 /// A promoted accumulator of more registers leaves too few for the partial one.
 const PROMOTED_REGISTERS: usize = 128;
 /// A swapped accumulator of more spills while C is loaded, one element at a time.
-const REGISTERS_BESIDE_C: usize = 160;
+const REGISTERS_BESIDE_C: usize = 128;
 
 /// With more tiles along M, or in all, the timings show next to no gain from placing CTAs side by side.
 const MOST_NEIGHBOURS: usize = 10;
