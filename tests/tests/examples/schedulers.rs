@@ -1,6 +1,6 @@
-//! The grouped scheduler reaches each element once, whatever sizes it finds in memory.
+//! The schedulers reach each element once, whatever sizes they find, in an order that suits L2.
 
-use warpweave_kernels::launch::{Args, Device};
+use warpweave_kernels::launch::{Args, Device, Simulator};
 use warpweave_kernels::*;
 
 use crate::harness::{Outcome, run};
@@ -49,6 +49,47 @@ fn any_sizes(device: &Device) -> Outcome {
                 "{sizes:?} in clusters of {cluster:?}"
             );
         }
+    }
+    Ok(())
+}
+
+/// Numbers the tiles of 1024 by 512 in the order in which a CTA gets them.
+const fn ordered(p: Plan) -> Kernel<impl Body> {
+    let [m, n, down, across] = p.dims(["m", "n", "down", "across"]);
+    let order = p.output(S32, "order", &[down, across], STRIDED);
+    let tiles = p.persistent_over([m, n, Dim::fixed(1)], [1024, 512]);
+    p.threads(32);
+    p.body(move || {
+        let count = Var::new(Val::from(0));
+        tiles.for_each(|tile| {
+            count.update(|count| count + 1);
+            let place = order.at((tile.m / 1024, tile.n / 512));
+            when(thread_index().eq(0), || place.store(count.get()));
+        });
+    })
+}
+
+#[test]
+fn bands_are_even_and_a_narrow_output_goes_row_by_row() -> Outcome {
+    let mut simulator = Simulator::new(Target::Sm90a);
+    simulator.resident_clusters = 1;
+    let kernel = ordered(Plan::new(Target::Sm90a)).build()?;
+    let cases: [([usize; 2], &[i32]); 3] = [
+        ([2100, 2048], &[1, 4, 7, 10, 2, 5, 8, 11, 3, 6, 9, 12]),
+        (
+            [4100, 2048],
+            &[
+                1, 4, 7, 10, 2, 5, 8, 11, 3, 6, 9, 12, 19, 17, 15, 13, 20, 18, 16, 14,
+            ],
+        ),
+        ([4096, 1024], &[1, 2, 4, 3, 5, 6, 8, 7]),
+    ];
+    for ([m, n], expected) in cases {
+        let mut order = vec![0; expected.len()];
+        let args = Args::new().dim("m", m).dim("n", n);
+        let args = args.output("order", &mut order, [m.div_ceil(1024), n / 512]);
+        run(&Device::Simulator(simulator.clone()), &kernel, args)?;
+        assert_eq!(order, expected, "{m} by {n}");
     }
     Ok(())
 }

@@ -75,7 +75,7 @@ fn every_size(gemm: &mut Gemm) {
 }
 
 /// A is the identity, so D is the weights. Each group of each column has a scale of its own size.
-fn every_size_of_scale(gemm: &mut Gemm) {
+fn scales_of_every_size(gemm: &mut Gemm) {
     let (n, k, sizes) = (64, 256, [1e-30, 0.01, 1.99, 2.0, -3.0, 7e4, 1e30]);
     let values: Vec<i8> = (0..k * n).map(|at| (at % 17 % 16) as i8 - 8).collect();
     let scales: Vec<_> = (0..2 * n)
@@ -98,7 +98,7 @@ fn every_size_of_scale(gemm: &mut Gemm) {
         .problem()
         .unwrap()
         .description(gemm.device().target());
-    kernel.tile[0] = 32;
+    kernel.tile = [32, 64, 128];
     let plan = gemm
         .plan_with(&operands.problem().unwrap(), kernel)
         .unwrap();
@@ -170,7 +170,14 @@ macro_rules! on_each_device {
     )*};
 }
 
-on_each_device!(every_kind, every_size, every_size_of_scale, act_order);
+on_each_device!(every_kind, every_size, act_order);
+
+#[test]
+fn a_scale_may_have_any_size() {
+    for target in [Sm90a, Sm80] {
+        scales_of_every_size(&mut simulated(target));
+    }
+}
 
 #[test]
 fn every_hopper_tile() {

@@ -162,7 +162,7 @@ impl Walk {
         let (band, within) = in_band.div_rem(number - self.first_tile.get());
         let height = (self.height(end - first) - band * most).min(most).max(1);
         let column = (within.cast(U32) / height.cast(U32)).cast(S32);
-        let place = [band, within - column * height, column];
+        let place = [band, band * most + within - column * height, column];
         let tile = self.tiles.place(place, self.group.get().natural());
         let m = (first + tile.m).natural();
         (Tile { m, ..tile }, end)

@@ -19,6 +19,8 @@ use crate::trace::{
 
 /// A wave of a large GPU covers about this many rows and columns, which keeps both operands in L2.
 const BAND_ROWS: usize = 2048;
+/// With no more columns, a wave covers whole bands and a part of the next.
+const NARROW_COLUMNS: usize = 1536;
 
 /// The tiles of an output's first two modes, for each coordinate of its others.
 #[derive(Clone, Copy, PartialEq)]
@@ -169,12 +171,21 @@ impl Tiles {
         persistent_grid(items)
     }
 
-    /// How many clusters' worth of tiles a band has from top to bottom.
+    /// How many clusters' worth of tiles a band of a group has from top to bottom.
     pub(super) fn band_height(&self) -> usize {
         (BAND_ROWS / (self.shape[0] * self.cluster[0])).max(1)
     }
 
-    /// This CTA's tile in the cluster's worth at `column` of `row` in `band`.
+    /// The same without groups. The bands are even, since a low one would read all of B for a few
+    /// rows. A narrow output goes row by row, since a band that two waves share is read twice.
+    fn even_band_height(&self) -> Expr {
+        let bands = ((Expr::from(self.extents[0]) + BAND_ROWS / 2) / BAND_ROWS).max(1);
+        let is_narrow = Expr::from(self.extents[1]).at_most(NARROW_COLUMNS);
+        let by_rows = is_narrow * Expr::from(2).at_most(bands.clone());
+        by_rows.select(1, self.along(0).div_ceil(bands).max(1))
+    }
+
+    /// This CTA's tile in the cluster's worth at `row`, and at `column` of `band`'s walk.
     pub(super) fn place(&self, [band, row, column]: [Val<i32>; 3], batch: Val<i32>) -> Tile {
         // Every other band runs backwards, and so starts on columns that L2 still holds.
         let column = (band & 1)
@@ -185,7 +196,6 @@ impl Tiles {
             [1, 1] => ([1, 1], [0.into(); 2]),
             cluster => (cluster, block_in_cluster()),
         };
-        let row = band * self.band_height() + row;
         let tile = Tile {
             m: ((row * cluster_m + block_m) * self.shape[0]).natural(),
             n: ((column * cluster_n + block_n) * self.shape[1]).natural(),
@@ -204,7 +214,7 @@ impl Tiles {
     /// This CTA's tile in the cluster's worth numbered `index`.
     pub(super) fn locate(&self, index: Val<i32>) -> Tile {
         let (rows, columns) = (self.along(0), self.along(1));
-        let height = self.band_height();
+        let height = self.even_band_height();
         let (mut index, mut outer) = (index, [Val::from(0); MAX_RANK]);
         for mode in (2..MAX_RANK)
             .rev()
@@ -223,17 +233,17 @@ impl Tiles {
         if columns.constant() == Some(1) {
             return tile_at([0.into(), index, 0.into()]);
         }
-        let (band, within) = Divisor::new(&columns * rows.clone().min(height)).div_rem(index);
-        let is_short = band.eq(launch_value(&rows / height));
+        let (band, within) = Divisor::new(&columns * &height).div_rem(index);
+        let is_short = band.eq(launch_value(&rows / &height));
         let (full, short) = (
-            (within / height, within % height),
-            Divisor::new(rows % height).div_rem(within),
+            Divisor::new(&height).div_rem(within),
+            Divisor::new((rows % &height).max(1)).div_rem(within),
         );
         let (column, row) = (
             is_short.select::<i32>(short.0, full.0),
             is_short.select::<i32>(short.1, full.1),
         );
-        tile_at([band, row, column])
+        tile_at([band, band * launch_value(height) + row, column])
     }
 
     /// Runs `body` for `tile`. A body that never makes a window of a tile cannot tell tiles apart
