@@ -49,11 +49,6 @@ fn overhanging_tiles(gemm: &mut Gemm) {
         (packed, "104x64x64_1x2_3_cooperative_tma", "_evictb", 0),
     ] {
         for clipped in [false, true] {
-            // The exact check is slow, and other tests make it of kernels that fill with zeros.
-            let case = Case {
-                exact: case.exact && clipped,
-                ..case
-            };
             let mut choice = case.kernel(Sm90a, [shape, options], splits);
             choice.description.clipped = clipped;
             case.assert(gemm, Some(choice));

@@ -209,6 +209,23 @@ fn every_pair(device: &Device) {
 }
 
 #[test]
+fn scales_of_the_wrong_types_are_refused() {
+    for (of_scales, words) in [
+        ([BF16, E4M3], "both bf16 and e4m3"),
+        ([F16, F16], "s4 cannot be scaled down by f16"),
+    ] {
+        let p = Plan::new(Target::Sm90a);
+        let (widening, operand) = widening(&p, S4, BF16);
+        let kernel = p.body(move || {
+            let scales = of_scales.map(|ty| operand.of(Type::dynamic(ty)).per_row().filled(0.0));
+            widening.run_scaled_down(widening.words.filled(0.0), 0, &scales);
+        });
+        let error = kernel.build().unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
 fn every_conversion_is_exact() {
     every_pair(&Device::simulator(Target::Sm90a));
 }

@@ -247,7 +247,7 @@ impl<T> Widening<T> {
         }
     }
 
-    /// The type of `scales`, unless the columns do not fall into that many groups.
+    /// The one type of `scales`, unless the columns do not fall into that many groups.
     #[track_caller]
     fn element_of_groups<S>(&self, scales: &[Fragment<S>]) -> Option<Element> {
         let (groups, depth) = (scales.len(), self.tv.shape[1]);
@@ -257,7 +257,15 @@ impl<T> Widening<T> {
             ));
             return None;
         }
-        Some(scales[0].ty().element())
+        let mut elements = scales.iter().map(|scales| scales.ty().element());
+        let first = elements.next()?;
+        if let Some(other) = elements.find(|&other| other != first) {
+            fail(format!(
+                "the scales hold both {first} and {other}\nhelp: cast them to one type"
+            ));
+            return None;
+        }
+        Some(first)
     }
 
     /// `scales`, one for each row, times a power of two.

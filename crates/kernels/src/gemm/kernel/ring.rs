@@ -40,6 +40,7 @@ enum Edges {
     /// Zeros in the first lap of a long tile. They cost the tensor cores less power than what the
     /// stages held.
     FilledOnce,
+    /// Nothing, so they keep what they held.
     Clipped,
 }
 
