@@ -255,6 +255,61 @@ fn split_sums_have_scratch_of_their_own(device: &Device) {
     }
 }
 
+/// Multiplies `a` by each of four pieces of itself in one accumulator, and halves each product.
+fn products_in_turn(accumulates: bool) -> Kernel<impl Body> {
+    let p = Plan::new(Target::Sm90a);
+    let a = p.input(F16, "a", &[Dim::fixed(64); 2], K_MAJOR);
+    let d = p.output(F32, "d", &[Dim::fixed(64); 2], ROW_MAJOR);
+    let (producer, ring, consumers) = pipelined(&p);
+    let tile = p.staged(F16, "tile", ring, layout!(Sw<3,3,3> o (64,64):(64,1)));
+    let atom = Atom::wgmma(16, F16, F16, F32);
+    let (load, mma) = (
+        p.copy(a, tile),
+        p.mma_with(atom, consumers, [64, 16, 64], tile, tile),
+    );
+    p.body(move || {
+        producer.run(|| ring.produce(|stage| load.run((0, 0), stage)));
+        consumers.run(|| {
+            let (stage, acc) = (ring.wait(), Var::new(mma.acc.filled(0.0)));
+            let halves = [0, 1, 2, 3].map(|n| {
+                mma.issue(&acc, stage, stage.piece([n, 0]), accumulates);
+                mma.wait(0);
+                acc.get() * 0.5
+            });
+            d.store((0, 0), Fragment::concat(&halves, 1));
+        });
+    })
+}
+
+fn each_read_of_an_accumulator_sees_its_own_product(device: &Device) {
+    let value = |row: usize, k: usize| ((row * 5 + k * k + row * k) % 7) as f32;
+    let product = |m, n| (0..64).map(|k| value(m, k) * value(n, k)).sum::<f32>();
+    let a: Vec<_> = (0..4096)
+        .map(|at| f16::from_f32(value(at / 64, at % 64)))
+        .collect();
+    for accumulates in [false, true] {
+        let (kernel, mut d) = (products_in_turn(accumulates), vec![0f32; 4096]);
+        // Only the assembler confuses the reads, so without a GPU it is the fences that tell.
+        assert_eq!(
+            kernel.build().unwrap().ptx().matches("nanosleep").count(),
+            3
+        );
+        let args = Args::new()
+            .input("a", &a, [64, 64])
+            .output("d", &mut d, [64, 64]);
+        run(device, kernel, args);
+        for (at, half) in d.into_iter().enumerate() {
+            let (m, n) = (at / 64, at % 64);
+            let summed = (if accumulates { n % 16 } else { n }..=n).step_by(16);
+            assert_eq!(
+                2.0 * half,
+                summed.map(|n| product(m, n)).sum::<f32>(),
+                "({m}, {n})"
+            );
+        }
+    }
+}
+
 #[test]
 fn ordinary_reads_are_fenced_before_tma_refills_their_stage() {
     let fences = |by_wgmma: bool| {
@@ -407,6 +462,7 @@ crate::on_both_devices! {
     operators_keep_to_their_types
     replicated_values_have_one_writer
     split_sums_have_scratch_of_their_own
+    each_read_of_an_accumulator_sees_its_own_product
 }
 
 #[test]

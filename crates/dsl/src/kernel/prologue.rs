@@ -7,6 +7,7 @@ use crate::sync::barrier::{sync_block, sync_cluster_relaxed};
 use crate::sync::{mbarrier, pipeline, role, tmem};
 use crate::trace::builder::{call_back, emit, nested, with};
 use crate::trace::raw::{Kind, Raw};
+use crate::trace::rereads::fence_rereads;
 use crate::trace::warp::warp_index;
 use crate::trace::{Val, elect_lane, when};
 
@@ -39,6 +40,7 @@ pub(super) fn around(body: impl Fn()) {
     if let Some(wait) = wait {
         with(|builder| wait_for_earlier_kernels(builder.outermost(), start, false, &wait));
     }
+    fence_rereads();
     prefetch_tensor_maps();
 }
 

@@ -2,12 +2,12 @@
 //!
 //! Their bodies are `Fn`: a closure that assigned to a captured value would record a wrong program.
 
-use warpweave_ptx::Op;
+use warpweave_ptx::{Op, Operand};
 
-use super::builder::{call_back, emit, fail, mark, nested, slot};
+use super::builder::{call_back, emit, fail, mark, nested, slot, with};
 use super::grid::parameter;
 use super::pending::Pending;
-use super::raw::Kind;
+use super::raw::{Kind, Raw};
 use super::{IntoIndex, Traced, Val, Var};
 use crate::launch::Parameter;
 
@@ -93,9 +93,24 @@ pub fn fold<S: Traced>(count: impl IntoIndex, initial: S, step: impl Fn(S, Val<i
 #[track_caller]
 pub fn scheduling_fence() {
     mark();
-    // It schedules within straight-line code, and cannot know that this loop never runs.
-    let zero = Val::<i32>::new(parameter("zero", Parameter::S32(0.into()), Kind::S32));
-    while_loop(|| zero.ne(0), || emit(Op::Sleep(0u32.into())));
+    loop_while_nonzero(parameter("zero", Parameter::S32(0.into()), Kind::S32));
+}
+
+/// A [`scheduling_fence`] that shares no value with the body, so that it can go anywhere in it.
+pub(super) fn late_scheduling_fence() {
+    let index = with(|builder| builder.parameter("zero", Parameter::S32(0.into())));
+    loop_while_nonzero(Raw::effect(Kind::S32, |dst| Op::Param { dst, index }));
+}
+
+/// The assembler schedules within straight-line code, and cannot know that this loop never runs.
+fn loop_while_nonzero(zero: Raw) {
+    while_loop(|| Val::<i32>::new(zero).ne(0), || emit(NO_SLEEP));
+}
+
+const NO_SLEEP: Op = Op::Sleep(Operand::Imm(0));
+
+pub(super) fn is_scheduling_fence(op: &Op) -> bool {
+    matches!(op, Op::Loop { body } if body.iter().any(|it| it.op == NO_SLEEP))
 }
 
 /// Makes `build` fail with `message` and the caller's line.

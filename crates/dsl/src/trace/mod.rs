@@ -20,6 +20,7 @@ pub(crate) mod pending;
 pub(crate) mod pointer;
 mod print;
 pub(crate) mod raw;
+pub(crate) mod rereads;
 pub mod space;
 mod types;
 mod uniform;
