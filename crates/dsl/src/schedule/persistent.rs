@@ -21,9 +21,13 @@ pub(super) fn persistent_grid(items: Expr) -> Val<i32> {
 #[track_caller]
 pub fn for_each_persistent(count: impl Into<Expr>, body: impl Fn(Val<i32>)) {
     mark();
-    let count = count.into();
+    for_each_from(cluster_index(), count.into(), body);
+}
+
+/// As [`for_each_persistent`], where each cluster has a `first` number of its own within the grid.
+pub(super) fn for_each_from(first: Val<i32>, count: Expr, body: impl Fn(Val<i32>)) {
     let (clusters, count) = (persistent_grid(count.clone()), launch_value(count));
-    let index = Var::new(cluster_index());
+    let index = Var::new(first);
     while_loop(
         || index.get().lt(count),
         || {

@@ -16,7 +16,7 @@ use crate::plan::{Dim, PARTIAL_SUMS, Plan, planned};
 use crate::sync::Mbarriers;
 use crate::tensor::{Fragment, Place, Registers, Shared, TvLayout, coverage};
 use crate::trace::builder::{call_back, fail, mark, slot};
-use crate::trace::{Var, branch, cluster_index, cluster_rank, require, when};
+use crate::trace::{Var, branch, cluster_rank, require, when};
 
 /// A scheduler that gives each cluster one tile, and each of its CTAs a part of K, with partial sums
 /// of type `C`.
@@ -140,7 +140,7 @@ impl<C> SplitK<C> {
         self.tiles.launch_each();
         let (steps, rank) = (self.depth.tiles(self.step), cluster_rank());
         let [first, end] = [rank, rank + 1].map(|part| (part * steps).natural() / self.parts);
-        let mut work = Work::whole(self.tiles.locate(cluster_index()), end - first);
+        let mut work = Work::whole(self.tiles.locate(self.tiles.first_item()), end - first);
         work.first = first;
         work
     }

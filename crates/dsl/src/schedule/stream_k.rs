@@ -17,8 +17,7 @@ use crate::trace::grid::cluster_rank;
 use crate::trace::raw::Raw;
 use crate::trace::var::sealed::Registers as _;
 use crate::trace::{
-    Divisor, Dyn, Pointer, S32, U32, Val, Var, cluster_index, launch_value, require, when,
-    while_loop, workspace,
+    Divisor, Dyn, Pointer, S32, U32, Val, Var, launch_value, require, when, while_loop, workspace,
 };
 
 /// A shorter chunk costs more to save and add than it saves.
@@ -239,7 +238,7 @@ impl<C> StreamK<C> {
     #[track_caller]
     pub fn first(&self) -> Work {
         mark();
-        self.work(cluster_index(), 0.into()).0
+        self.work(self.tiles.first_item(), 0.into()).0
     }
 
     /// Runs `body` for each of this CTA's work items. Every role sees the same ones.
@@ -249,7 +248,7 @@ impl<C> StreamK<C> {
         let cut = self.cut();
         let items = self.tiles.count() - cut.split_tiles + cut.chunks;
         let (clusters, items) = (self.tiles.launch(items.clone()), launch_value(items));
-        let (item, done) = (Var::new(cluster_index()), Var::new(Val::from(0)));
+        let (item, done) = (Var::new(self.tiles.first_item()), Var::new(Val::from(0)));
         while_loop(
             || item.get().lt(items),
             || {

@@ -1,7 +1,7 @@
 //! A grid, persistent or not, that walks the tiles of an output in bands.
 
-use super::persistent::{for_each_persistent, persistent_grid};
-use warpweave_ptx::{Op, Type, Unary};
+use super::persistent::{for_each_from, persistent_grid};
+use warpweave_ptx::{Axis, Op, Special, Type, Unary};
 
 use crate::launch::{Expr, MAX_RANK};
 use crate::message::{Planned, each, ensure, tri};
@@ -11,7 +11,7 @@ use crate::tensor::view::spans;
 use crate::tensor::{Global, Window};
 use crate::trace::builder::{call_back, emit, fail, mark, slot};
 use crate::trace::deferred::defer;
-use crate::trace::grid::cluster_blocks;
+use crate::trace::grid::{cluster_blocks, special};
 use crate::trace::raw::{Kind, Raw};
 use crate::trace::{
     Divisor, Val, block_in_cluster, cluster_index, launch_value, require, set_grid, when,
@@ -21,6 +21,13 @@ use crate::trace::{
 const BAND_ROWS: usize = 2048;
 /// With no more columns, a wave covers whole bands and a part of the next.
 const NARROW_COLUMNS: usize = 1536;
+
+/// The GPCs of an H100. Its L2 serves a line once for requests that meet within one.
+const GPCS: usize = 8;
+/// With fewer rows in a tile, one or two usually cover M, and hardly any clusters share a tile of B.
+const FEWEST_SHARING_ROWS: usize = 48;
+/// L2 does not bound tiles whose M times N is this or more.
+const LARGE_TILE: usize = 192 * 128;
 
 /// The tiles of an output's first two modes, for each coordinate of its others.
 #[derive(Clone, Copy, PartialEq)]
@@ -185,6 +192,22 @@ impl Tiles {
         by_rows.select(1, self.along(0).div_ceil(bands).max(1))
     }
 
+    /// The number of this cluster's first item. Consecutive ones read the same tile of B, so they
+    /// should share a GPC unless they multicast it. An idle GPU deals clusters out to its GPCs in
+    /// turn, and a busy one gives a GPC that falls free a run of them. Pairs of clusters, from every
+    /// round of such a deal, lie together in both cases.
+    pub(super) fn first_item(&self) -> Val<i32> {
+        let (index, [rows, columns, ..]) = (cluster_index(), self.shape);
+        let shares_b = cluster_blocks() > 1 && self.cluster[0] == 1 && rows >= FEWEST_SHARING_ROWS;
+        if !(self.is_persistent && shares_b && rows.saturating_mul(columns) < LARGE_TILE) {
+            return index;
+        }
+        let clusters = special(Special::Clusters(Axis::X), 1 << 31);
+        let earlier_gpcs = index % GPCS / 2 * 2;
+        let earlier = earlier_gpcs * (clusters / GPCS) + earlier_gpcs.min(clusters % GPCS);
+        (earlier + index / GPCS * 2 + index % 2).natural()
+    }
+
     /// This CTA's tile in the cluster's worth at `row`, and at `column` of `band`'s walk.
     pub(super) fn place(&self, [band, row, column]: [Val<i32>; 3], batch: Val<i32>) -> Tile {
         // Every other band runs backwards, and so starts on columns that L2 still holds.
@@ -274,7 +297,7 @@ impl Tiles {
     #[track_caller]
     pub fn first(&self) -> Tile {
         mark();
-        self.locate(cluster_index())
+        self.locate(self.first_item())
     }
 
     /// Runs `body` for each of this CTA's tiles. Every role sees the same ones, in the same order.
@@ -287,7 +310,7 @@ impl Tiles {
         };
         if self.is_persistent {
             self.launch(self.count());
-            return for_each_persistent(self.count(), visit);
+            return for_each_from(self.first_item(), self.count(), visit);
         }
         self.launch_each();
         visit(cluster_index());

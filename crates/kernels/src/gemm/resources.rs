@@ -8,6 +8,72 @@ use super::{Activation, Description, Grouping, Order, Schedule, Split, Store};
 /// The most registers that an accumulator and the finished tile before it may take together.
 const OVERLAP_REGISTERS: usize = 192;
 
+/// The K after which fp8 sums leave the tensor cores, which keep only about 14 bits.
+const PROMOTION_DEPTH: usize = 128;
+/// The most registers that a sum and its partial sum may take together.
+const PROMOTION_REGISTERS: usize = 200;
+
+/// What a warpgroup waits for before it adds a partial fp8 sum to its f32 sum.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lag {
+    /// Nothing else. Other warpgroups may keep the tensor cores busy meanwhile.
+    None,
+    /// The next stage, so that only the additions lie between two wgmmas.
+    Stage,
+    /// That, and it starts the next wgmma in a second partial sum, which hides the additions.
+    Mma,
+}
+
+/// The M, N and K, in wgmma's terms, of each partial sum of a dense Hopper GEMM.
+pub(super) const fn promoted_part(description: &Description) -> [usize; 3] {
+    let (n, k) = (
+        description.tile[!description.swapped as usize],
+        description.tile[2],
+    );
+    let is_tight = sum_registers(description) + n / 2 > PROMOTION_REGISTERS;
+    [
+        64 * consumer_warpgroups(description),
+        n / (1 + (is_tight && n.is_multiple_of(16)) as usize),
+        match k.is_multiple_of(PROMOTION_DEPTH) {
+            true => PROMOTION_DEPTH,
+            false => k,
+        },
+    ]
+}
+
+const fn sum_registers(description: &Description) -> usize {
+    let [m, n, _] = description.tile;
+    m.saturating_mul(n) / 128 / consumer_warpgroups(description)
+}
+
+pub(super) const fn promotion_lag(description: &Description) -> Lag {
+    let (sum, [_, columns, depth]) = (sum_registers(description), promoted_part(description));
+    let warpgroups = consumer_warpgroups(description);
+    let most = match (warpgroups, description.loads_with_threads()) {
+        (..=2, false) => 204,
+        (..=2, true) => 168,
+        (_, false) => 132,
+        (_, true) => 0,
+    };
+    let is_dense_on_hopper = description.quantization.is_none()
+        && description.target.is(warpweave_ptx::Target::Sm90a)
+        && !matches!(description.schedule, Schedule::Multistage { .. });
+    // A lag holds one more stage, which a few deep ones cannot spare.
+    let can_hold = description.stages > 1 && (warpgroups == 1 || description.tile[2] == depth);
+    // Block scales take registers, and only one part's are held.
+    let has_room = !description.block_scales || sum == columns / 2 && columns <= 64;
+    if !(description.promotes() && is_dense_on_hopper && can_hold && has_room) {
+        Lag::None
+    } else if sum + columns <= most {
+        Lag::Mma
+    } else if warpgroups == 1 || sum > columns / 2 {
+        Lag::Stage
+    } else {
+        // Warpgroups with one part each take turns by themselves, and lose a tenth with a lag.
+        Lag::None
+    }
+}
+
 /// Whether a tile's store should run during the next tile's mainloop, if each of `threads` holds
 /// `sum` registers of the tile. Pingpong overlaps them anyway.
 pub(super) const fn store_can_overlap(
@@ -21,7 +87,13 @@ pub(super) const fn store_can_overlap(
         .div_ceil(description.accumulator.bits() as usize);
     // Unpacking an f16 accumulator, or packing bytes, takes registers too.
     let repacks = description.accumulator.bits() < 32 || description.d.bits() < 16;
+    // A second partial sum may also take a few of the registers that are otherwise left spare.
+    let second = match promotion_lag(description) {
+        Lag::Mma => (promoted_part(description)[1] / 2).saturating_sub(8),
+        Lag::None | Lag::Stage => 0,
+    };
     let registers = weights
+        + second
         + 32 * description.c.is_some() as usize
         + sum * (1 + description.promotes() as usize)
         + held;

@@ -7,6 +7,7 @@ mod loads;
 mod mainloop;
 mod multistage;
 mod permute;
+mod promotion;
 mod quantize;
 mod quantized;
 mod repack;

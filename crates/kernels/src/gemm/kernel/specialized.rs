@@ -1,18 +1,15 @@
 //! The Hopper mainloop: a producer loads with TMA, and consumer warpgroups multiply with wgmma.
 
-use super::quantized::{BlockScales, Upcoming};
+use super::promotion::Promotion;
+use super::quantized::BlockScales;
 use super::{Domain, Load, Ring, Scheduler};
 use crate::gemm::Description;
 use crate::gemm::resources::consumer_warpgroups;
 use crate::{
-    Atom, Dyn, Fragment, Global, GroupMma, Pipeline, Plan, Registers, Shared, Type, Val, Var, Work,
-    for_range, format_message,
+    Atom, Dyn, Fragment, Global, GroupMma, Plan, Registers, Type, Val, Var, Work, for_range,
+    format_message,
 };
 
-/// The K after which fp8 sums leave the tensor cores, which keep only about 14 bits.
-const PROMOTION_DEPTH: usize = 128;
-/// The most registers that the sum and its partial sum may take together.
-const PROMOTION_REGISTERS: usize = 200;
 const WGMMA_ROWS: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -25,84 +22,6 @@ pub(super) struct Specialized {
     swapped: bool,
     /// Whether all the rows of a warpgroup may lie past a group's end.
     may_idle: bool,
-}
-
-/// Sums a part of the tile over a short K in the tensor cores, and adds that to the whole in f32.
-#[derive(Clone, Copy)]
-struct Promotion {
-    part: GroupMma<Dyn, Dyn>,
-    /// The parts along M, N and K.
-    parts: [usize; 3],
-}
-
-impl Promotion {
-    const fn plan(p: &Plan, whole: Registers<Dyn>, a: Shared<Dyn>, b: Shared<Dyn>) -> Promotion {
-        let (role, [m, n], k) = (whole.tv_layout().role(), whole.shape(), a.shape()[1]);
-        let rows = role.threads() / 2;
-        let is_tight = whole.registers() + n / 2 > PROMOTION_REGISTERS;
-        let columns = if is_tight && n.is_multiple_of(16) {
-            n / 2
-        } else {
-            n
-        };
-        let depth = if k.is_multiple_of(PROMOTION_DEPTH) {
-            PROMOTION_DEPTH
-        } else {
-            k
-        };
-        let part = p.mma_with(
-            Atom::wgmma(columns, a.ty(), b.ty(), whole.ty()),
-            role,
-            [rows, columns, depth],
-            a,
-            b,
-        );
-        p.reserve_registers(
-            "the f32 sum with its partial sum",
-            whole.registers() + part.acc.registers() + 32,
-        );
-        Promotion {
-            part,
-            parts: [m / rows, n / columns, k / depth],
-        }
-    }
-
-    fn over(
-        &self,
-        whole: Registers<Dyn>,
-        ring: Pipeline,
-        steps: Val<i32>,
-        (scales, swapped): (Option<Upcoming>, bool),
-        meanwhile: impl Fn(Val<i32>),
-    ) -> Var<Fragment<Dyn>> {
-        let (sum, [rows, columns, depths]) = (Var::new(whole.filled(0.0)), self.parts);
-        let partial = self.part.acc.uninitialized();
-        for_range(steps, |step| {
-            let (stage, mut factors) = (ring.wait(), None);
-            for index in 0..rows * columns * depths {
-                let [m, n, k] = [index % rows, index / rows % columns, index / rows / columns];
-                self.part
-                    .issue(&partial, stage.piece([m, k]), stage.piece([n, k]), false);
-                if [m, n] == [0, 0] {
-                    factors = scales.as_ref().map(Upcoming::take);
-                }
-                self.part.wait(0);
-                if index + 1 == rows * columns * depths {
-                    ring.release();
-                }
-                sum.piece(self.part.acc.shape(), [m, n])
-                    .update(|sum| match &factors {
-                        None => sum + partial.get(),
-                        Some(factors) if swapped => factors
-                            .add(sum.transposed(), partial.get().transposed(), [n, m])
-                            .transposed(),
-                        Some(factors) => factors.add(sum, partial.get(), [m, n]),
-                    });
-            }
-            meanwhile(step);
-        });
-        sum
-    }
 }
 
 impl Specialized {
@@ -144,7 +63,7 @@ impl Specialized {
             ));
         }
         let promotion = match description.promotes() {
-            true => Some(Promotion::plan(p, mma.acc, left, right)),
+            true => Some(Promotion::plan(p, description, mma.acc, [left, right])),
             false => None,
         };
         let (acc, axis) = if swapped {
@@ -153,7 +72,7 @@ impl Specialized {
             (mma.acc, 1)
         };
         let promoted = match &promotion {
-            Some(Promotion { part, parts }) => [part.acc.shape()[axis], step / parts[2]],
+            Some(Promotion { part, parts, .. }) => [part.acc.shape()[axis], step / parts[2]],
             None => [n, step],
         };
         Specialized {
@@ -231,9 +150,7 @@ impl Specialized {
             |scales: BlockScales| scales.start(domain, work.tile, work.first * self.ring.step);
         let (steps, scales) = (work.steps, (self.block_scales.map(start), self.swapped));
         match &self.promotion {
-            Some(promotion) => {
-                promotion.over(self.mma.acc, self.ring.pipeline, steps, scales, meanwhile)
-            }
+            Some(promotion) => promotion.over(self.ring.pipeline, steps, scales, meanwhile),
             None => self.mma.over_with(self.ring.pipeline, steps, meanwhile),
         }
     }
