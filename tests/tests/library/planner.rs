@@ -161,7 +161,12 @@ fn what_cannot_be_prepared_is_named() {
 fn candidates_are_ranked_with_the_stages_that_they_have() {
     let (problem, gemm) = (Problem::new([4100, 4104, 4072], BF16, BF16), library());
     let machine = Machine::of(gemm.device());
-    let time = |choice| estimate(&problem, &choice, machine, &Rates::FITTED);
+    // One call in three is taken to be isolated.
+    let time = |mut choice: Choice| {
+        let following = estimate(&problem, &choice, machine, &Rates::FITTED);
+        choice.description.dependent_launch = false;
+        2.0 * following + estimate(&problem, &choice, machine, &Rates::FITTED)
+    };
     let times: Vec<_> = gemm
         .candidates(&problem)
         .unwrap()

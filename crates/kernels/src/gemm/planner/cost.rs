@@ -13,6 +13,8 @@ use crate::gemm::{Choice, Description, Format, Problem, Schedule, Split};
 
 /// Loading B evict-first gains or loses about this much. The planner's own candidates have it right.
 const WRONG_EVICTION: f64 = 1.04;
+/// The weight of calls that start on an idle GPU. With more, calls that follow each other suffer.
+const ISOLATED_CALLS: f64 = 1.0 / 3.0;
 
 pub(in crate::gemm) struct Estimate {
     pub(super) kernel: Description,
@@ -89,10 +91,16 @@ impl Run<'_> {
         };
         let first = if waves.full > 0.0 { in_full } else { in_last };
         let is_alone = kernel.quantization.is_some() && waves.in_last() * self.ctas <= sms;
-        let unhidden = f64::from(is_alone) * (full + last).min(memory[0] + memory[1]);
+        let overlap = (full + last).min(memory[0] + memory[1]);
+        let unhidden = f64::from(is_alone) * overlap;
+        let starved = f64::from(kernel.quantization.is_none() && cta.uses_tma)
+            * (overlap / kernel.stages as f64).powi(2)
+            / (full + last)
+            / waves.along[0];
         let cycles = overlapped(&[full, memory[0]], 4)
             + overlapped(&[last, memory[1]], 4)
             + rates.first_step * first.0
+            + rates.few_stages_for_memory * starved
             + rates.dequantize_waits * unhidden * 256.0 / cta.depths[0];
         (cycles, bound)
     }
@@ -148,6 +156,7 @@ impl Run<'_> {
         let bytes = |format: Format| batches * format.element.bits() as f64 / 8.0;
         let read_by = |clusters: f64| 1.0 + apart * crossing * (1.0 - 1.0 / clusters);
         let readers_of_b = match self.size {
+            2.. if self.cta.kernel.cluster[0] == 1 => waves.along[0].powf(rates.clusters_reading_b),
             1 if waves.parts <= 1.0 || waves.full > 0.0 => waves.along[0].powf(rates.readers_of_b),
             _ => waves.along[0],
         };
@@ -177,6 +186,7 @@ impl Run<'_> {
             moved * (rate.powi(-2) + pulled.powi(-2)).sqrt()
         };
         let few = match self.starts_early > 0.0 || self.ctas >= 4.0 {
+            true if self.ctas > 4.0 => rates.few_large_clusters,
             true => rates.few_spread_readers,
             false => rates.few_readers,
         };
@@ -201,12 +211,13 @@ impl Run<'_> {
         if waves.left == 0.0 || waves.parts <= 1.0 {
             return 0.0;
         }
+        let [m, n, _] = kernel.tile;
         if kernel.split == Split::Cluster {
             // Its grid is not persistent, so each further wave is launched anew.
-            let each = self.received / rates.between_sms;
+            let each =
+                self.received / rates.between_sms + rates.reduction_in_cluster * (m * n) as f64;
             return waves.last() * (each + rates.launch) - rates.launch;
         }
-        let [m, n, _] = kernel.tile;
         let partial = (m * n * kernel.accumulator.bits() as usize / 8) as f64;
         let teams = 1 + usize::from(kernel.schedule == Schedule::Pingpong);
         let width = StreamK::fan_in(teams * partial as usize) as f64;
@@ -278,6 +289,27 @@ impl Estimate {
             waves,
             bound,
         }
+    }
+
+    /// What the planner ranks by: a mix of calls that follow each other and isolated ones, which
+    /// start as if without dependent launch. Packed weights have not been timed in isolation.
+    pub(super) fn ranked(
+        problem: &Problem,
+        kernel: Description,
+        splits: usize,
+        machine: Machine,
+    ) -> Estimate {
+        let of = |kernel| Estimate::new(problem, kernel, splits, machine, &Rates::FITTED);
+        let mut estimate = of(kernel);
+        if kernel.dependent_launch && kernel.quantization.is_none() && kernel.grouping.is_none() {
+            let isolated = of(Description {
+                dependent_launch: false,
+                ..kernel
+            });
+            estimate.microseconds +=
+                ISOLATED_CALLS * (isolated.microseconds - estimate.microseconds);
+        }
+        estimate
     }
 
     pub(in crate::gemm) fn choice(&self) -> Choice {

@@ -249,14 +249,12 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
 fn launches(problem: &Problem, kernel: Description) -> impl Iterator<Item = Description> {
     let tiles = [0, 1].map(|axis| [problem.m, problem.n][axis].div_ceil(kernel.tile[axis]));
     let is_plain = kernel.grouping.is_none() && !kernel.gathered && problem.batches == 1;
-    // The timings show no gain for fp8, nothing of other types and orders, and little of small tiles.
-    let is_measured = kernel.a.element.bits() == 16
-        && [kernel.a.major, kernel.b.major] == [Major::K; 2]
-        && kernel.tile[0] >= 96
-        && kernel.tile[1] >= 128;
+    // The timings show no gain for fp8, and nothing of other types and orders.
+    let is_measured =
+        kernel.a.element.bits() == 16 && [kernel.a.major, kernel.b.major] == [Major::K; 2];
     let may_gain = is_plain
         && is_measured
-        && kernel.cluster == [1, 1]
+        && kernel.cluster[0] == 1
         && (2..=MOST_NEIGHBOURS).contains(&tiles[0])
         && tiles[1] <= MOST_PLACED_TILES / tiles[0];
     let serialized = Description {
@@ -276,7 +274,16 @@ fn clusters_and_stores(
     let fits = move |cluster: &[usize; 2]| {
         (0..2).all(|axis| 3 * tiles[axis].next_multiple_of(cluster[axis]) < 4 * tiles[axis].max(1))
     };
-    let clusters = [[1, 1], [2, 1], [1, 2], [2, 2], [4, 1], [1, 4]];
+    let clusters = [
+        [1, 1],
+        [2, 1],
+        [1, 2],
+        [2, 2],
+        [4, 1],
+        [1, 4],
+        [4, 2],
+        [2, 4],
+    ];
     let is_tiny = kernel.swapped && kernel.store == Store::Tma && m * n <= 32 * 64;
     let stores = [Some(kernel.store), is_tiny.then_some(Store::Direct)];
     stores.into_iter().flatten().flat_map(move |store| {

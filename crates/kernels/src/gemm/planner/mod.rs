@@ -84,7 +84,7 @@ fn weighed(problem: &Problem, machine: Machine) -> impl Iterator<Item = Choice> 
         .flat_map(|&kernel| split_in_clusters(&typical, kernel, machine))
         .filter(|&kernel| in_clusters.insert(kernel));
     let mut estimates: Vec<_> = in_clusters
-        .map(|kernel| Estimate::new(problem, kernel, 0, machine, &Rates::FITTED))
+        .map(|kernel| Estimate::ranked(problem, kernel, 0, machine))
         .collect();
     // Gathered rows are not multicast, so CTAs side by side share nothing.
     for kernel in kernels
@@ -93,7 +93,7 @@ fn weighed(problem: &Problem, machine: Machine) -> impl Iterator<Item = Choice> 
     {
         let estimate = |split, splits| {
             let kernel = Description { split, ..kernel };
-            Estimate::new(problem, kernel, splits, machine, &Rates::FITTED)
+            Estimate::ranked(problem, kernel, splits, machine)
         };
         let whole = estimate(Split::Tiles, 0);
         let splits = whole.useful_splits();
@@ -112,7 +112,7 @@ fn weighed(problem: &Problem, machine: Machine) -> impl Iterator<Item = Choice> 
             }
             // With fewer stages than were likely, it may lose its place.
             if let Some(kernel) = with_stages_that_exist(likely.kernel) {
-                let real = Estimate::new(&problem, kernel, likely.splits, machine, &Rates::FITTED);
+                let real = Estimate::ranked(&problem, kernel, likely.splits, machine);
                 let at =
                     queue.partition_point(|(other, _)| other.microseconds >= real.microseconds);
                 queue.insert(at, (real, true));
@@ -123,7 +123,7 @@ fn weighed(problem: &Problem, machine: Machine) -> impl Iterator<Item = Choice> 
 
 /// `kernel` on `problem`, with the number of splits that should be fastest.
 pub(super) fn fastest_use(problem: &Problem, kernel: Description, machine: Machine) -> Estimate {
-    let estimate = |splits| Estimate::new(problem, kernel, splits, machine, &Rates::FITTED);
+    let estimate = |splits| Estimate::ranked(problem, kernel, splits, machine);
     let whole = estimate(1);
     let splits = whole.useful_splits();
     let others = splits.filter(|_| kernel.split == Split::StreamK);

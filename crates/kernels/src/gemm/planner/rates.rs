@@ -62,6 +62,8 @@ rates! {
     few_readers = 0.4,
     /// The same for clusters of 4, which spread over all GPCs, and for CTAs that start early.
     few_spread_readers = 0.3,
+    /// The same for clusters of 8.
+    few_large_clusters = 0.5,
     /// The surcharge on memory for reading only 128 bytes of each row at a time.
     short_reads = 0.04,
     /// How many times the surcharge on a misaligned row of B adds to that.
@@ -76,6 +78,8 @@ rates! {
     between_l2_halves = 7000.0,
     /// Neighbours along M share a half of L2, so only this power of their number cause crossings.
     readers_of_b = 0.24,
+    /// That power for clusters that lie along N.
+    clusters_reading_b = 0.7,
     /// The surcharge on crossings as a cluster cuts K into ever more parts.
     crossings_of_parts = 3.1,
 
@@ -97,6 +101,8 @@ rates! {
     meeting_b = 0.072,
     /// What multicast multiplies those chances by.
     meeting_in_clusters = 0.53,
+    /// The chance for B in clusters without dependent launch, which are dealt out to the GPCs in turn.
+    meeting_when_dealt = 0.1,
     /// The gains from merging are divided by 1 plus the CTAs' drift, which is this for each 100 cache
     /// lines along K.
     drift = 0.15,
@@ -147,6 +153,8 @@ rates! {
     shared_memory = 160.0,
     /// This over the stages squared is the share of shared memory's time that stalls a step.
     few_stages = 1.4,
+    /// The same for memory's time, in a dense kernel that is the only reader of its tiles of B.
+    few_stages_for_memory = 0.8,
     /// The fewest cycles of a step.
     shortest_step = 150.0,
     /// The cycles that barriers add to a step.
@@ -155,15 +163,21 @@ rates! {
     step_of_warpgroup = 8.4,
     /// The further cycles if there are three.
     step_of_three = 36.0,
-    /// Those in a cluster of 2x2.
+    /// Those in a cluster that shares both operands.
     step_of_square = 9.9,
     /// Those if the accumulator is promoted.
     step_of_promotion = 35.0,
+    /// Those instead if promotion lags.
+    step_of_lag = 20.0,
     /// The cycles that a lone warpgroup waits to promote an fp8 accumulator.
     promotion = 90.0,
     /// Those that it then spends on each column.
     promotion_of_column = 0.3,
-    /// Those that block scales add.
+    /// The share of both that shows if it first waits for the next stage.
+    promotion_after_stage = 0.7,
+    /// The share if the next wgmma runs meanwhile.
+    promotion_behind_mma = 0.3,
+    /// The cycles that block scales add.
     block_scales = 30.0,
     /// Those that they add beyond that with swapped operands.
     swapped_block_scales = 100.0,
@@ -243,6 +257,8 @@ rates! {
     partial_tiles = 6000.0,
     /// The bytes a cycle that one SM receives for a reduction in its cluster.
     between_sms = 25.0,
+    /// The cycles that each element of a tile adds to that reduction.
+    reduction_in_cluster = 0.04,
     /// The cycles that a cooperative CTA loses if its stream-K chunk spans two tiles.
     straddle = 4000.0,
     /// The surcharge on a kernel that can share tiles through memory, whether or not it does.

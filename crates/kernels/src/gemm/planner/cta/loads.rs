@@ -68,12 +68,10 @@ impl Cta<'_> {
         let parts = if waves.full > 0.0 { 1.0 } else { waves.parts };
         let beside = (clusters / band / parts).min(waves.along[1]).max(1.0);
         let scattered = [rates.meeting_a, rates.meeting_b][operand];
+        let is_placed = operand == 1 && !kernel.dependent_launch && kernel.split != Split::Cluster;
         let chance = match self.sharers {
-            [1.0, 1.0]
-                if operand == 1 && !kernel.dependent_launch && kernel.split != Split::Cluster =>
-            {
-                1.0
-            }
+            [1.0, 1.0] if is_placed => 1.0,
+            _ if is_placed => rates.meeting_when_dealt,
             [1.0, 1.0] => scattered,
             _ => scattered * rates.meeting_in_clusters,
         };

@@ -7,7 +7,9 @@ use warpweave_layout::Element;
 
 use super::waves::{Waves, tiles_of_a_group};
 use super::{Machine, Rates};
-use crate::gemm::resources::{consumer_warpgroups, packed_occupancy};
+use crate::gemm::resources::{
+    Lag, consumer_warpgroups, packed_occupancy, promoted_part, promotion_lag,
+};
 use crate::gemm::{Description, Grouping, Problem, Schedule, Split};
 
 /// The warps along M and N that multiply the doubles which TMA loads.
@@ -142,15 +144,17 @@ impl<'a> Cta<'a> {
         let mut tensor = m * n * a / rates.wgmma;
         tensor *= 1.0 + rates.taking_turns * f64::from(kernel.schedule == Schedule::Pingpong);
         if kernel.promotes() {
-            // So wide a tile is promoted in halves.
-            let in_halves =
-                rows == 64.0 * self.warpgroups && columns > 200.0 && columns % 16.0 == 0.0;
-            let waits = 1.0 + f64::from(in_halves);
+            let waits = columns / promoted_part(kernel)[1] as f64;
             let adding =
                 (waits * rates.promotion + rates.promotion_of_column * columns) / self.warpgroups;
             let scaling =
                 rates.block_scales + rates.swapped_block_scales * f64::from(kernel.swapped);
-            let each = adding + scaling * f64::from(kernel.block_scales);
+            let shown = match promotion_lag(kernel) {
+                Lag::None => 1.0,
+                Lag::Stage => rates.promotion_after_stage,
+                Lag::Mma => rates.promotion_behind_mma,
+            };
+            let each = shown * adding + scaling * f64::from(kernel.block_scales);
             tensor += each * rows / 64.0 * k / 128.0 / self.warpgroups;
         }
         let own = if is_dense { a * rows } else { b * n };
@@ -181,8 +185,10 @@ impl<'a> Cta<'a> {
             + rates.step_of_three * f64::from(self.warpgroups == 3.0);
         rates.step_barriers
             + warpgroups * f64::from(kernel.quantization.is_none())
-            + rates.step_of_square * f64::from(kernel.cluster == [2, 2])
-            + rates.step_of_promotion * f64::from(kernel.promotes())
+            + rates.step_of_square * f64::from(!kernel.cluster.contains(&1))
+            + rates.step_of_promotion
+                * f64::from(kernel.promotes() && promotion_lag(kernel) == Lag::None)
+            + rates.step_of_lag * f64::from(promotion_lag(kernel) != Lag::None)
             + rates.step_of_f64 * f64::from(kernel.a.element == Element::F64)
     }
 
