@@ -95,8 +95,8 @@ rates! {
     merged_misaligned = 1.6,
     /// The same within clusters, for a tile that is not multicast.
     merged_in_clusters = 2.5,
-    /// The chance that a request for A meets that of a given other CTA.
-    meeting_a = 0.036,
+    /// The chance that a request for A meets that of a given other CTA, times the tiles along a band.
+    meeting_a = 0.14,
     /// That for B, if a dependent launch scatters the CTAs. Any other puts them side by side.
     meeting_b = 0.072,
     /// What multicast multiplies those chances by.
@@ -117,6 +117,8 @@ rates! {
     split_sectors = 0.4,
     /// That for rows that start at a sector within a cache line.
     split_cache_lines = 0.15,
+    /// That for boxes whose rows are shorter than a cache line.
+    narrow_boxes = 0.2,
     /// How many loaded bytes a byte of zeros past an edge counts as in L2.
     zeros_in_l2 = 1.5,
 
@@ -147,6 +149,8 @@ rates! {
     power = 0.03,
     /// The same share of L2's time.
     power_of_l2 = 0.08,
+    /// The further share of the time of L2 and of the path into an SM, in a long kernel.
+    sustained_power = 0.07,
     /// The surcharge on the tensor cores if two warpgroups take turns, so that one issues at a time.
     taking_turns = 0.03,
     /// The bytes a cycle that wgmma reads from shared memory.

@@ -67,7 +67,8 @@ impl Cta<'_> {
         let band = waves.along[0].min(band.max(1.0));
         let parts = if waves.full > 0.0 { 1.0 } else { waves.parts };
         let beside = (clusters / band / parts).min(waves.along[1]).max(1.0);
-        let scattered = [rates.meeting_a, rates.meeting_b][operand];
+        // The higher a band, the fewer readers of one tile of A are in a GPC.
+        let scattered = [rates.meeting_a / band, rates.meeting_b][operand];
         let is_placed = operand == 1 && !kernel.dependent_launch && kernel.split != Split::Cluster;
         let chance = match self.sharers {
             [1.0, 1.0] if is_placed => 1.0,
@@ -107,7 +108,10 @@ impl Cta<'_> {
                 ([1.0, 1.0], Split::StreamK) => rates.merged_parts,
                 _ => rates.merged_in_clusters,
             };
-            let loaded = ctas * requested[operand] * (1.0 + self.misalignment(operand));
+            let is_narrow = [self.kernel.a, self.kernel.b][operand].major == Major::MN
+                && box_across_k(self.kernel, operand) < BOX_ACROSS_K;
+            let surcharge = self.misalignment(operand) + rates.narrow_boxes * f64::from(is_narrow);
+            let loaded = ctas * requested[operand] * (1.0 + surcharge);
             let zeros = self.zero_rows(operand) * self.depths[operand] / self.waves.along[operand];
             loaded / (1.0 + merged * self.meeting(operand, clusters) * together)
                 + rates.zeros_in_l2 * zeros

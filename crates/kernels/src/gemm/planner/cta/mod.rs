@@ -14,6 +14,8 @@ use crate::gemm::{Description, Grouping, Problem, Schedule, Split};
 
 /// The warps along M and N that multiply the doubles which TMA loads.
 const F64_WARPS: [f64; 2] = [4.0, 2.0];
+/// The cycles of a kernel on which the power limit has half of its full effect.
+const LONG_KERNEL: f64 = 3e5;
 
 /// Like the largest of `times`, but more where several come close, since overlap is never perfect.
 /// The higher the `norm`, the better it is.
@@ -256,13 +258,14 @@ impl<'a> Cta<'a> {
         // The first lap of the ring waits for no release.
         let refilled = (1.0 - stages / (self.waves.first_steps() * self.waves.items())).max(0.0);
         let (serving, [a, b]) = (self.serving(clusters, in_step), self.received());
+        let filling = sharing * (a + b) / rates.into_one_sm;
         let units = [
             (sharing * tensor, "the tensor cores"),
             (sharing * shared, "shared memory"),
             (sharing * dequantizing, "dequantizing"),
             (sharing * issuing, "TMA"),
             (serving, "L2"),
-            (sharing * (a + b) / rates.into_one_sm, "the path into an SM"),
+            (filling, "the path into an SM"),
             (
                 refilled * latency / (stages - rates.held_stages).max(0.0).hypot(0.5),
                 "the latency of loads",
@@ -270,7 +273,10 @@ impl<'a> Cta<'a> {
             (rates.shortest_step, "barriers"),
         ];
         let mut busy = overlapped(&units.map(|unit| unit.0), 8);
-        let drawn = rates.power * sharing * (tensor + shared) + rates.power_of_l2 * serving;
+        let length = self.waves.items() * self.waves.steps * busy;
+        let drawn = rates.power * sharing * (tensor + shared)
+            + rates.power_of_l2 * serving
+            + rates.sustained_power * (serving + filling) * length / (length + LONG_KERNEL);
         busy += load.min(1.0) * drawn * tensor / busy;
         let cycles = if self.uses_tma {
             busy + rates.few_stages * sharing * shared / stages.powi(2) + self.synchronizing()
