@@ -255,8 +255,13 @@ fn split_sums_have_scratch_of_their_own(device: &Device) {
     }
 }
 
-/// Multiplies `a` by each of four pieces of itself in one accumulator, and halves each product.
-fn products_in_turn(accumulates: bool) -> Kernel<impl Body> {
+type Product<'a> = &'a dyn Fn(&Var<Fragment<f32>>, usize, bool);
+
+/// Stores the four pieces that `body` makes of two accumulators. Its `Product` multiplies `a` by a
+/// piece of `a`, accumulates if asked to, and waits.
+fn with_products(
+    body: impl Fn([Var<Fragment<f32>>; 2], Product<'_>) -> [Fragment<f32>; 4],
+) -> Kernel<impl Body> {
     let p = Plan::new(Target::Sm90a);
     let a = p.input(F16, "a", &[Dim::fixed(64); 2], K_MAJOR);
     let d = p.output(F32, "d", &[Dim::fixed(64); 2], ROW_MAJOR);
@@ -270,44 +275,70 @@ fn products_in_turn(accumulates: bool) -> Kernel<impl Body> {
     p.body(move || {
         producer.run(|| ring.produce(|stage| load.run((0, 0), stage)));
         consumers.run(|| {
-            let (stage, acc) = (ring.wait(), Var::new(mma.acc.filled(0.0)));
-            let halves = [0, 1, 2, 3].map(|n| {
-                mma.issue(&acc, stage, stage.piece([n, 0]), accumulates);
+            let (stage, sums) = (ring.wait(), [0, 1].map(|_| Var::new(mma.acc.filled(0.0))));
+            let pieces = body(sums, &|acc, piece, accumulates| {
+                mma.issue(acc, stage, stage.piece([piece, 0]), accumulates);
                 mma.wait(0);
-                acc.get() * 0.5
             });
-            d.store((0, 0), Fragment::concat(&halves, 1));
+            d.store((0, 0), Fragment::concat(&pieces, 1));
         });
     })
 }
 
-fn each_read_of_an_accumulator_sees_its_own_product(device: &Device) {
+/// `expected` gets the products of the four pieces at one place, and gives the results there.
+fn assert_pieces(
+    device: &Device,
+    kernel: Kernel<impl Body>,
+    fences: usize,
+    expected: impl Fn([f32; 4]) -> [f32; 4],
+) {
+    // Only the assembler confuses the reads, so without a GPU it is the fences that tell.
+    assert_eq!(
+        kernel.build().unwrap().ptx().matches("nanosleep").count(),
+        fences
+    );
     let value = |row: usize, k: usize| ((row * 5 + k * k + row * k) % 7) as f32;
     let product = |m, n| (0..64).map(|k| value(m, k) * value(n, k)).sum::<f32>();
     let a: Vec<_> = (0..4096)
         .map(|at| f16::from_f32(value(at / 64, at % 64)))
         .collect();
-    for accumulates in [false, true] {
-        let (kernel, mut d) = (products_in_turn(accumulates), vec![0f32; 4096]);
-        // Only the assembler confuses the reads, so without a GPU it is the fences that tell.
-        assert_eq!(
-            kernel.build().unwrap().ptx().matches("nanosleep").count(),
-            3
-        );
-        let args = Args::new()
-            .input("a", &a, [64, 64])
-            .output("d", &mut d, [64, 64]);
-        run(device, kernel, args);
-        for (at, half) in d.into_iter().enumerate() {
-            let (m, n) = (at / 64, at % 64);
-            let summed = (if accumulates { n % 16 } else { n }..=n).step_by(16);
-            assert_eq!(
-                2.0 * half,
-                summed.map(|n| product(m, n)).sum::<f32>(),
-                "({m}, {n})"
-            );
-        }
+    let mut d = vec![0f32; 4096];
+    let args = Args::new()
+        .input("a", &a, [64, 64])
+        .output("d", &mut d, [64, 64]);
+    run(device, kernel, args);
+    for (at, result) in d.into_iter().enumerate() {
+        let (m, n) = (at / 64, at % 64);
+        let products = [0, 16, 32, 48].map(|first| product(m, first + n % 16));
+        assert_eq!(result, expected(products)[n / 16], "({m}, {n})");
     }
+}
+
+fn each_read_of_an_accumulator_sees_its_own_value(device: &Device) {
+    let halves = |accumulates| {
+        with_products(move |[acc, _], product| {
+            [0, 1, 2, 3].map(|piece| {
+                product(&acc, piece, accumulates);
+                acc.get() * 0.5
+            })
+        })
+    };
+    assert_pieces(device, halves(false), 3, |products| {
+        products.map(|x| x / 2.0)
+    });
+    assert_pieces(device, halves(true), 3, |[a, b, c, d]| {
+        [a, a + b, a + b + c, a + b + c + d].map(|x| x / 2.0)
+    });
+    let beside_another = with_products(|[acc, other], product| {
+        product(&acc, 0, false);
+        let first = acc.get() * 0.5;
+        acc.update(|acc| acc + 3.0);
+        product(&other, 1, false);
+        [first, other.get(), acc.get() * 0.5, first]
+    });
+    assert_pieces(device, beside_another, 1, |[a, b, ..]| {
+        [a / 2.0, b, (a + 3.0) / 2.0, a / 2.0]
+    });
 }
 
 #[test]
@@ -462,7 +493,7 @@ crate::on_both_devices! {
     operators_keep_to_their_types
     replicated_values_have_one_writer
     split_sums_have_scratch_of_their_own
-    each_read_of_an_accumulator_sees_its_own_product
+    each_read_of_an_accumulator_sees_its_own_value
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! Within straight-line code, ptxas 12.4 and 13.0 overlook that a wgmma changes its registers. If the
 //! same arithmetic reads them before it and after it, they reuse the first result and drop the wgmma.
+//! They do so too if another instruction changes them, and any wgmma comes before the second read.
 //! A scheduling fence before the second read ends the straight line.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,13 +16,16 @@ use super::control::{is_scheduling_fence, late_scheduling_fence};
 #[derive(Clone, Default)]
 struct History {
     read: BTreeSet<Reg>,
-    /// Those that a wgmma has changed since.
+    /// Those that any instruction has written since.
+    written: BTreeSet<Reg>,
+    /// Those of them that a wgmma has written or followed.
     changed: BTreeSet<Reg>,
 }
 
 impl History {
     fn merge(&mut self, other: &History) {
         self.read.extend(&other.read);
+        self.written.extend(&other.written);
         self.changed.extend(&other.changed);
     }
 }
@@ -107,11 +111,11 @@ impl Originals {
 
     /// Adds `op` to `history`, and tells whether it must follow a fence.
     fn rereads(&mut self, op: &Op, history: &mut History) -> bool {
-        let (accumulator, mut reads) = (accumulator(op), Vec::new());
-        op.visit(|register, usage| {
-            if usage == Use::Read && !accumulator.contains(&register) {
-                reads.push(register);
-            }
+        let (accumulator, mut reads, mut writes) = (accumulator(op), Vec::new(), Vec::new());
+        op.visit(|register, usage| match usage {
+            Use::Read if accumulator.contains(&register) => {}
+            Use::Read => reads.push(register),
+            Use::Write => writes.push(register),
         });
         let rereads = reads.iter().any(|read| history.changed.contains(read));
         if rereads {
@@ -119,8 +123,11 @@ impl Originals {
         }
         let originals = reads.iter().filter_map(|read| self.0.get(read));
         history.read.extend(originals.flatten());
-        let changed = accumulator.iter().filter_map(|own| history.read.get(own));
-        history.changed.extend(changed);
+        let written = writes.iter().filter_map(|write| history.read.get(write));
+        history.written.extend(written);
+        if !accumulator.is_empty() {
+            history.changed.append(&mut history.written);
+        }
         if let Op::Unary {
             kind: Unary::Mov,
             dst,
