@@ -101,3 +101,21 @@ fn the_planners_choices_for_random_layers_assemble_cleanly() {
     }
     check_all(&kernels, || (), |(), kernel| assemble(kernel));
 }
+
+#[test]
+#[ignore = "needs ptxas"]
+fn the_largest_tiles_beside_c_assemble_cleanly() {
+    let gemm = Gemm::new(&Device::simulator(Target::Sm90a));
+    let mut problem = Problem::new([4096, 4224, 4096], BF16, BF16);
+    problem.c = Some(problem.d);
+    let mut tiles = std::collections::HashSet::new();
+    let kernels = (gemm.candidates(&problem).unwrap().take(200))
+        .map(|choice| choice.description)
+        .filter(|kernel| kernel.tile[0] * kernel.tile[1] > 128 * 256)
+        .filter(|kernel| tiles.insert((kernel.tile, kernel.swapped)));
+    check_all(
+        kernels.collect::<Vec<_>>(),
+        || (),
+        |(), kernel| assemble(&kernel),
+    );
+}

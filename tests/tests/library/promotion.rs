@@ -61,6 +61,17 @@ fn every_part_is_added_once_on_the_gpu() {
 }
 
 #[test]
+fn an_empty_tile_is_refused() {
+    for (name, block_scales) in KERNELS {
+        for axis in 0..3 {
+            let mut kernel = case(128, block_scales).kernel(Sm90a, name, 0).description;
+            kernel.tile[axis] = 0;
+            assert!(kernel.check().is_err(), "{kernel}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs ptxas"]
 fn lagging_kernels_assemble_cleanly() {
     let kernels = KERNELS.map(|(name, scaled)| case(128, scaled).kernel(Sm90a, name, 0));

@@ -36,10 +36,12 @@ impl Promotion {
             "the f32 sum with its partial sum",
             whole.registers() + part.acc.registers() + 32,
         );
+        // A refused tile may have an extent of 0.
+        let (halves, k) = (1 + (columns < n) as usize, description.tile[2]);
         Promotion {
             whole,
             part,
-            parts: [m / rows, n / columns, description.tile[2] / depth],
+            parts: [m / rows, halves, if k > depth { k / depth } else { 1 }],
             lag: promotion_lag(description),
         }
     }

@@ -12,7 +12,9 @@ use crate::gemm::{Description, Format, Grouping, Major, Operand, Problem, Schedu
 /// A promoted accumulator of more registers leaves too few for the partial one.
 const PROMOTED_REGISTERS: usize = 128;
 /// A swapped accumulator of more spills while C is loaded, one element at a time.
-const REGISTERS_BESIDE_C: usize = 128;
+const SWAPPED_REGISTERS_BESIDE_C: usize = 128;
+/// So does any other of more, unless warpgroups take turns.
+const REGISTERS_BESIDE_C: usize = 144;
 
 /// With more tiles along M, or in all, the timings show next to no gain from placing CTAs side by side.
 const MOST_NEIGHBOURS: usize = 10;
@@ -224,10 +226,11 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
                 ..plain
             };
             let suits = |operand, extent: usize| extent.is_multiple_of(extent_step(plain, operand));
-            let most = match (kernel.promotes(), swapped && kernel.c.is_some()) {
-                (true, _) => PROMOTED_REGISTERS,
-                (false, true) => REGISTERS_BESIDE_C,
-                (false, false) => usize::MAX,
+            let most = match kernel.c {
+                _ if kernel.promotes() => PROMOTED_REGISTERS,
+                Some(_) if swapped => SWAPPED_REGISTERS_BESIDE_C,
+                Some(_) if schedule == Cooperative => REGISTERS_BESIDE_C,
+                Some(_) | None => usize::MAX,
             };
             let is_cramped = accumulator_registers(&kernel) > most;
             // Swapped, a thread holds a block scale for each pair of its columns.
