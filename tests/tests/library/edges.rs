@@ -2,7 +2,7 @@
 
 use warpweave_kernels::Target::Sm90a;
 use warpweave_kernels::element::Element::{BF16, F32, S4};
-use warpweave_kernels::gemm::{Description, Gemm, Grouping, Matrix, Problem, Split};
+use warpweave_kernels::gemm::{Description, Gemm, Grouping, Matrix, Order, Problem, Split};
 use warpweave_kernels::launch::{Built, Device, Simulator};
 use warpweave_tests::gemm::{Case, on_gpu, simulated};
 
@@ -46,6 +46,32 @@ fn overhanging_tiles(gemm: &mut Gemm) {
         (across, "128x256x64_1x1_2_cooperative_tma", "", 0),
         (across, "128x128x64_2x2_3_pingpong_tma", "_streamk", 2),
         (across, "256x64x128_1x4_2_cooperative_tma", "_swapped", 0),
+        (across, "128x80x64_1x1_2_cooperative_tma", "_padded", 0),
+        (across, "256x144x64_2x1_2_cooperative_tma", "_padded", 0),
+        (
+            across,
+            "128x112x128_4x2_2_pingpong_tma",
+            "_streamk_padded",
+            2,
+        ),
+        (
+            across,
+            "72x128x64_1x2_3_cooperative_tma",
+            "_swapped_padded",
+            0,
+        ),
+        (
+            across,
+            "16x64x64_2x4_3_pingpong_direct",
+            "_swapped_padded",
+            0,
+        ),
+        (
+            across,
+            "48x64x64_3x1_3_cooperative_tma",
+            "_swapped_splitk_padded",
+            0,
+        ),
         (packed, "104x64x64_1x2_3_cooperative_tma", "_evictb", 0),
     ] {
         for clipped in [false, true] {
@@ -111,6 +137,34 @@ fn what_cannot_be_clipped_is_refused() {
         let error = named(end).check().unwrap_err().to_string();
         assert!(error.contains("leave out `clipped`"), "{error}");
     }
+}
+
+#[test]
+fn what_cannot_be_padded_is_refused() {
+    for end in [
+        "ntt_64x96x32_1x1_3_multistage2x2_direct_padded",
+        "tnt_64x80x64_1x1_3_cooperative_tma_padded",
+        "ttt_80x64x64_1x1_3_cooperative_tma_swapped_padded",
+        "ntt_64x128x64_1x1_3_cooperative_tma_padded",
+        "ntt_64x80x64_1x1_3_cooperative_tma_groupedk_padded",
+    ] {
+        let error = named(end).check().unwrap_err().to_string();
+        assert!(error.contains("leave out `padded`"), "{error}");
+    }
+}
+
+#[test]
+fn the_planner_pads_only_where_boxes_would_be_narrow() {
+    let mut problem = Problem::new([2496, 2752, 4096], BF16, BF16);
+    (problem.a.order, problem.b.order) = (Order::ColumnMajor, Order::RowMajor);
+    let mut seen = [false; 2];
+    for choice in simulated(Sm90a).candidates(&problem).unwrap().take(100) {
+        let kernel = choice.description;
+        let is_narrow = kernel.tile[..2].iter().any(|rows| rows % 32 > 0);
+        assert_eq!(kernel.padded, is_narrow, "{kernel}");
+        seen[usize::from(kernel.padded)] = true;
+    }
+    assert_eq!(seen, [true; 2]);
 }
 
 #[test]

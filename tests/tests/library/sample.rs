@@ -11,7 +11,7 @@ use warpweave_kernels::gemm::{Activation, Catalogue, Description};
 
 pub(crate) static SAMPLE: LazyLock<Vec<Description>> = LazyLock::new(|| cover(&candidates()));
 
-const FIELDS: usize = 25;
+const FIELDS: usize = 26;
 
 /// The usual kernels, and for a part of them a relative with unusual values.
 fn candidates() -> Vec<Description> {
@@ -30,7 +30,7 @@ fn candidates() -> Vec<Description> {
 }
 
 fn relative(mut kernel: Description, rng: &mut SmallRng) -> Description {
-    let changes: [fn(&mut Description, &mut SmallRng); 10] = [
+    let changes: [fn(&mut Description, &mut SmallRng); 11] = [
         |kernel, rng| kernel.b.element = *[E4M3, E5M2, S8, U8].choose(rng).unwrap(),
         |kernel, _| kernel.accumulator = F16,
         |kernel, rng| {
@@ -43,6 +43,7 @@ fn relative(mut kernel: Description, rng: &mut SmallRng) -> Description {
         |kernel, rng| kernel.cluster = *[[2, 2], [1, 2], [2, 1]].choose(rng).unwrap(),
         |kernel, _| kernel.dependent_launch = true,
         |kernel, _| kernel.clipped = true,
+        |kernel, _| kernel.padded = true,
         |kernel, rng| {
             [
                 kernel.fusion.scale_a,
@@ -97,6 +98,7 @@ fn values(kernel: &Description) -> [u64; FIELDS] {
         id(kernel.fast_accumulation),
         id(kernel.dependent_launch),
         id(kernel.clipped),
+        id(kernel.padded),
         id(fusion.scale_a),
         id(fusion.scale_b),
         id(fusion.bias),

@@ -1,6 +1,6 @@
 //! An operand that wgmma reads from shared memory.
 
-use warpweave_layout::{Layout, Operand, composition};
+use warpweave_layout::{Layout, MmaAtom, Operand, composition, tiled_mma};
 use warpweave_ptx as ptx;
 
 use super::Tiling;
@@ -16,6 +16,38 @@ pub(super) struct SharedOperand {
     pub(super) descriptors: Descriptors,
     /// From a warpgroup to its offset.
     groups: Layout,
+}
+
+/// `tiling`, with N rounded up if its one wgmma ends inside the last swizzle atom of an MN-major B.
+/// No layout has just the rows that it reads, but a descriptor does not say where they end.
+const fn with_padding(
+    tiling: Tiling,
+    operand: Operand,
+    part: &SharedPart,
+    pattern: Pattern,
+) -> Planned<Tiling> {
+    let (atom, [m, n, k], rows) = (tiling.mma.atom(), tiling.tile, part.shape()[0]);
+    let is_padded = matches!(operand, Operand::B)
+        && pattern.transposed
+        && !atom.is_sparse()
+        && atom.shape()[1] as usize == n
+        && n < rows
+        && n.next_multiple_of(pattern.width) == rows;
+    if !is_padded {
+        return Ok(tiling);
+    }
+    let wider = algebra!(MmaAtom::wgmma(
+        rows as i64,
+        atom.element(Operand::A),
+        atom.element(Operand::B),
+        atom.element(Operand::C),
+        false
+    ));
+    Ok(Tiling {
+        mma: algebra!(tiled_mma(wider, tiling.mma.atom_layout())),
+        role: tiling.role,
+        tile: [m, rows, k],
+    })
 }
 
 impl SharedOperand {
@@ -41,6 +73,7 @@ impl SharedOperand {
              f16 and bf16, not {part.element}\n\
              help: make it K-major"
         );
+        let tiling = tri!(with_padding(tiling, operand, part, pattern));
         tri!(pattern.check_rows(part, tiling.mma.atom().shape()[operand.axes()[0]] as usize));
         let [piece, pieces] = tri!(part.divided(tiling.shape(operand)));
         let Ok(held) = tiling.mma.partition(operand, piece) else {

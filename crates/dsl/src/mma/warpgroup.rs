@@ -176,7 +176,8 @@ impl Plan {
     }
 
     /// Plans `atom` over a tile of `[m, n, k]`. Where a shared operand is larger, each `issue` names
-    /// its [`piece`](Stage::piece).
+    /// its [`piece`](Stage::piece). If `n` is one dense wgmma's, an MN-major `b` may instead be padded
+    /// to a whole swizzle atom, and its first `n` rows are read.
     #[track_caller]
     pub const fn mma_with<A, B, C, S: HoldsA>(
         &self,

@@ -218,6 +218,7 @@ pub(super) fn name(kernel: &Description) -> Option<String> {
         || kernel.swapped
         || kernel.evict_b
         || kernel.clipped
+        || kernel.padded
         || kernel.dependent_launch
         || kernel.fusion != Fusion::NONE
     {

@@ -3,6 +3,7 @@
 use warpweave_layout::Element;
 use warpweave_ptx::Target;
 
+use super::resources::BOX_ACROSS_K;
 use super::{Microscaling, Quantization, kernel};
 use crate::element::is_scalar;
 use crate::launch::{Built, Error};
@@ -61,6 +62,9 @@ pub struct Description {
     /// Whether TMA skips the rows of a tile that lie past M or N, rather than fill them with zeros,
     /// which is slow. It is for wgmma kernels that neither gather nor have groups along K.
     pub clipped: bool,
+    /// Whether the stages of an MN-major operand along wgmma's N are rounded up to a multiple of 64
+    /// rows. TMA then loads rows that are not multiplied, but in boxes of full width.
+    pub padded: bool,
     /// What the epilogue does beside alpha and beta.
     pub fusion: Fusion,
     /// The mode that groups divide, if they do. Their ends are in device memory.
@@ -261,6 +265,7 @@ impl Description {
             dependent_launch: false,
             evict_b: false,
             clipped: false,
+            padded: false,
             fusion: Fusion::NONE,
             grouping: None,
             gathered: false,
@@ -320,6 +325,18 @@ impl Description {
             && !matches!(self.schedule, Schedule::Multistage { .. })
             && !self.a.element.is(Element::F64)
             && !self.loads_with_threads()
+    }
+
+    /// Whether it may be [padded](Description::padded).
+    pub(super) const fn can_pad(&self) -> bool {
+        let (operand, rows) = match self.swapped {
+            true => (self.a, self.tile[0]),
+            false => (self.b, self.tile[1]),
+        };
+        self.can_clip()
+            && self.quantization.is_none()
+            && matches!(operand.major, Major::MN)
+            && !rows.is_multiple_of(BOX_ACROSS_K)
     }
 
     /// Whether partial sums leave the tensor cores, to be added in f32.

@@ -13,6 +13,18 @@ const PROMOTION_DEPTH: usize = 128;
 /// The most registers that a sum and its partial sum may take together.
 const PROMOTION_REGISTERS: usize = 200;
 
+/// The most rows of a box of an operand that is not K-major.
+pub(super) const BOX_ACROSS_K: usize = 64;
+
+/// The rows of an operand (0 for A) that a stage holds.
+pub(super) const fn staged_rows(description: &Description, operand: usize) -> usize {
+    let rows = description.tile[operand];
+    match description.padded && operand == !description.swapped as usize {
+        true => rows.div_ceil(BOX_ACROSS_K).saturating_mul(BOX_ACROSS_K),
+        false => rows,
+    }
+}
+
 /// What a warpgroup waits for before it adds a partial fp8 sum to its f32 sum.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lag {

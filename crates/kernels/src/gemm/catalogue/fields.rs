@@ -330,6 +330,14 @@ impl Catalogue {
             |_| vec![false],
             |kernel, clipped| kernel.clipped = clipped,
         );
+        let kernels = self.vary(
+            kernels,
+            &self.padded,
+            ([true], |_, word| word == "padded"),
+            |_| vec![false],
+            |kernel, padded| kernel.padded = padded,
+        );
+        let kernels = Box::new(kernels.filter(|kernel| !kernel.padded || kernel.can_pad()));
         let spelled = |word| self.exhaustive || self.words().any(|own| own == word);
         let mut fusions = vec![Fusion::NONE];
         let mut offer = |options: &[(&'static str, Set)]| {

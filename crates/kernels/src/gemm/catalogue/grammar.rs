@@ -187,7 +187,7 @@ impl Catalogue {
                 .optional(&["_swapped"][..usize::from(specialized || !is_plain)])
                 .any(&["", "_streamk", "_splitk"][..2 + usize::from(specialized)])
                 .any(fast("_fastaccum"))
-                .optional(&["_evictb", "_clipped"][..1 + usize::from(specialized)])
+                .optional(&["_evictb", "_clipped", "_padded"][..1 + 2 * usize::from(specialized)])
                 .optional(&[
                     "_pdl",
                     "_scalea",

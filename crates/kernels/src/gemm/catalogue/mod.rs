@@ -87,6 +87,8 @@ pub struct Catalogue {
     pub evict_b: Vec<bool>,
     /// Whether loads skip the rows past M and N.
     pub clipped: Vec<bool>,
+    /// Whether stages are padded to whole boxes.
+    pub padded: Vec<bool>,
     /// The fusions.
     pub fusions: Vec<Fusion>,
     /// Whether empty fields take every value. That is billions of kernels, so narrow the others.
@@ -235,6 +237,7 @@ impl Catalogue {
             && lists(&self.dependent_launch, kernel.dependent_launch)
             && lists(&self.evict_b, kernel.evict_b)
             && lists(&self.clipped, kernel.clipped)
+            && lists(&self.padded, kernel.padded)
             && lists(&self.fusions, kernel.fusion)
     }
 }

@@ -42,6 +42,8 @@ pub(super) struct Load {
     step: usize,
     /// TMA starts only at a multiple of this along K.
     alignment: usize,
+    /// Its tiles start at no multiple of the stage's rows, so a reload could skip nothing.
+    is_padded: bool,
 }
 
 impl Load {
@@ -85,6 +87,7 @@ impl Load {
             gather,
             ragged,
             step: description.tile[2],
+            is_padded: shared.shape()[0] > description.tile[operand],
             alignment: if is_k_major {
                 128 / described.element.bits() as usize
             } else {
@@ -104,6 +107,10 @@ impl Load {
 
     pub(super) fn run(&self, windows: &Windows, step: Val<i32>, stage: Stage, fill: Fill) {
         let (operand, k) = (self.operand, step * self.step);
+        let fill: Fill = match self.is_padded {
+            true => |load, from, to| load.run(from, to),
+            false => fill,
+        };
         let by_tma =
             || (self.producer).elect(|| fill(&self.copy, windows.start(operand, k), stage));
         match &self.ragged {

@@ -9,6 +9,7 @@ use super::tensor_memory::TensorMemory;
 use super::warps::Warps;
 use super::{Domain, Ring, Scheduler};
 use crate::element::Element;
+use crate::gemm::resources::BOX_ACROSS_K;
 use crate::gemm::{Description, Fusion, Operand, Schedule};
 use crate::launch::Expr;
 use crate::{Dim, Dyn, Fragment, Global, Plan, Registers, Target, Tile, format_message, require};
@@ -134,6 +135,13 @@ const fn begin(p: &Plan, description: &Description, a: Global<Dyn>) {
         p.refuse(format_message!(
             "only wgmma kernels that neither gather nor have groups along K can be clipped\n\
              help: leave out `clipped`"
+        ));
+    }
+    if description.padded && !description.can_pad() {
+        p.refuse(format_message!(
+            "only a wgmma kernel with no gather, groups along K or packed weights can be padded, and only if \
+             its B (A if swapped) is MN-major, in tiles that are no multiple of {BOX_ACROSS_K}\n\
+             help: leave out `padded`"
         ));
     }
     p.cluster(description.cluster);

@@ -38,12 +38,13 @@ impl Sparse {
     ) -> Sparse {
         let ([m, n, step], depth) = (description.tile, word_columns(description.a.element));
         let is_plain = !description.swapped
+            && !description.padded
             && !description.block_scales
             && description.quantization.is_none()
             && description.microscaling.is_none();
         if !is_plain || matches!(description.schedule, Schedule::Multistage { .. }) {
             p.refuse(format_message!(
-                "a sparse mainloop is cooperative or pingpong on sm_90a, with no swapped operands, block scales or packed weights\n\
+                "a sparse mainloop is cooperative or pingpong on sm_90a, with no swapped operands, padding, block scales or packed weights\n\
                  help: for older targets, write one with `sparse_warp_mma`"
             ));
         }

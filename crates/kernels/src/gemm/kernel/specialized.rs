@@ -4,7 +4,7 @@ use super::promotion::Promotion;
 use super::quantized::BlockScales;
 use super::{Domain, Load, Ring, Scheduler};
 use crate::gemm::Description;
-use crate::gemm::resources::consumer_warpgroups;
+use crate::gemm::resources::{consumer_warpgroups, staged_rows};
 use crate::{
     Atom, Dyn, Fragment, Global, GroupMma, Plan, Registers, Type, Val, Var, Work, for_range,
     format_message,
@@ -32,10 +32,10 @@ impl Specialized {
         b: Global<Dyn>,
     ) -> Specialized {
         let ([m, n, step], swapped) = (description.tile, description.swapped);
-        let rows = if swapped { n } else { m };
+        let [rows, columns] = if swapped { [n, m] } else { [m, n] };
         let ring = Ring::plan(p, description, consumer_warpgroups(description));
-        let tile_a = ring.tile(p, "a tile", description.a, m);
-        let tile_b = ring.tile(p, "b tile", description.b, n);
+        let tile_a = ring.tile(p, "a tile", description.a, staged_rows(description, 0));
+        let tile_b = ring.tile(p, "b tile", description.b, staged_rows(description, 1));
         let loads = [
             Load::plan(p, description, (0, ring.producer), a, tile_a),
             Load::plan(p, description, (1, ring.producer), b, tile_b),
@@ -45,7 +45,6 @@ impl Specialized {
         } else {
             (tile_a, tile_b)
         };
-        let columns = right.shape()[0];
         let atom = Atom::wgmma(
             columns,
             left.ty(),

@@ -1,5 +1,6 @@
 //! The tiles, schedules and clusters that the planner weighs for a dense B.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use warpweave_layout::Element;
@@ -15,6 +16,12 @@ const PROMOTED_REGISTERS: usize = 128;
 const SWAPPED_REGISTERS_BESIDE_C: usize = 128;
 /// So does any other of more, unless warpgroups take turns.
 const REGISTERS_BESIDE_C: usize = 144;
+
+/// An MN-major box is the largest power of two that divides a stage's rows, and TMA takes as long for a
+/// short row as for a long one. Rather than have fewer rows than this, the stage is padded.
+const NARROWEST_BOX: usize = 32;
+/// Loads bound a tile of a smaller M times N, so that padding costs it more than a better fit gains.
+const SMALLEST_PADDED_TILE: usize = 128 * 192;
 
 /// With more tiles along M, or in all, the timings show next to no gain from placing CTAs side by side.
 const MOST_NEIGHBOURS: usize = 10;
@@ -178,12 +185,11 @@ fn tight_extents(
     range.step_by(step).filter(is_tight)
 }
 
-/// What a tile's extent along the rows of `operand` must be a multiple of. An MN-major box is the
-/// largest power of two that divides it, and TMA takes as long for a short row as for a long one.
+/// What a tile's extent along the rows of `operand` must be a multiple of, unless it is padded.
 fn extent_step(kernel: Description, operand: Operand) -> usize {
     match (operand.major, kernel.grouping) {
         (Major::K, _) => 8,
-        (Major::MN, None) => 32,
+        (Major::MN, None) => NARROWEST_BOX,
         (Major::MN, Some(_)) => 64,
     }
 }
@@ -192,7 +198,15 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
     use Schedule::{Cooperative, Pingpong};
     let every = |step, range: RangeInclusive<usize>| range.step_by(step).collect::<Vec<_>>();
     // Swapped, M lies along wgmma's N, so a tile can nearly divide it.
-    let dividing = |most: usize| swapped_rows(problem, most, extent_step(plain, plain.a));
+    let dividing = |most: usize| {
+        // A padded tile loads more than the next unpadded one, so it does not replace that.
+        let steps = [extent_step(plain, plain.a), 16, 8];
+        let steps = &steps[..if plain.a.major == Major::K { 1 } else { 3 }];
+        let rows = steps
+            .iter()
+            .flat_map(|&step| swapped_rows(problem, most, step));
+        Vec::from_iter(BTreeSet::from_iter(rows))
+    };
     // In wgmma's terms: its M, which warpgroups share, and its N.
     let families = [
         (Cooperative, false, 128, every(16, 32..=256)),
@@ -225,6 +239,13 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
                 evict_b: evicts_b(problem),
                 ..plain
             };
+            let kernel = Description {
+                padded: kernel.can_pad()
+                    && kernel.grouping.is_none()
+                    && !columns.is_multiple_of(NARROWEST_BOX)
+                    && m * n >= SMALLEST_PADDED_TILE,
+                ..kernel
+            };
             let suits = |operand, extent: usize| extent.is_multiple_of(extent_step(plain, operand));
             let most = match kernel.c {
                 _ if kernel.promotes() => PROMOTED_REGISTERS,
@@ -235,7 +256,8 @@ fn specialized(problem: &Problem, plain: Description) -> Vec<Description> {
             let is_cramped = accumulator_registers(&kernel) > most;
             // Swapped, a thread holds a block scale for each pair of its columns.
             let has_many_scales = swapped && m > 64 && problem.block_scales;
-            if suits(plain.a, m) && suits(plain.b, n) && !is_cramped && !has_many_scales {
+            let has_wide_boxes = kernel.padded || suits(plain.a, m) && suits(plain.b, n);
+            if has_wide_boxes && !is_cramped && !has_many_scales {
                 shapes.push(kernel);
             }
         }

@@ -23,7 +23,7 @@ use self::edges::clipped_if_it_gains;
 pub use self::machine::Machine;
 pub use self::rates::Rates;
 use super::description::MAX_STAGES;
-use super::resources::{received_bytes, shares};
+use super::resources::{received_bytes, shares, staged_rows};
 use super::{Choice, Description, Grouping, Problem, Schedule, Split, Store};
 
 /// With fewer, a CTA that is alone on its SM waits for every load.
@@ -182,8 +182,9 @@ fn with_stages_that_exist(kernel: Description) -> Option<Description> {
 }
 
 fn stage_bytes(kernel: &Description) -> usize {
-    let [m, n, k] = kernel.tile;
-    k * (m * kernel.a.element.bits() as usize + n * kernel.b.element.bits() as usize) / 8
+    let [m, n] = [0, 1].map(|operand| staged_rows(kernel, operand));
+    let bits = m * kernel.a.element.bits() as usize + n * kernel.b.element.bits() as usize;
+    kernel.tile[2] * bits / 8
 }
 
 /// `kernel` with about as many stages as fit and help.

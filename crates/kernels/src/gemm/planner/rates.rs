@@ -110,6 +110,8 @@ rates! {
     drift_of_parts = 0.4,
     /// That from epilogues that write each cache line of D in two parts. Four parts give 9 times it.
     drift_of_short_writes = 0.13,
+    /// That if D's pitch is no multiple of 64 bytes.
+    drift_of_split_writes = 0.5,
     /// The share of repeated loads that wait for memory if stream-K puts CTAs out of step, and the
     /// operands far exceed L2.
     out_of_step_misses = 0.08,

@@ -2,7 +2,7 @@
 
 use super::{Cta, accumulator_registers};
 use crate::gemm::resources::{ends_directly, store_can_overlap};
-use crate::gemm::{Schedule, Store};
+use crate::gemm::{Order, Schedule, Store};
 
 impl Cta<'_> {
     /// In how many parts a cache line of D is written. Pieces are as wide as the tile's rows divide.
@@ -12,6 +12,15 @@ impl Cta<'_> {
             true => 1.0,
             false => f64::from(128 >> (bytes | 128).trailing_zeros()),
         }
+    }
+
+    /// Whether a compact D has rows that start inside a half of a cache line.
+    pub(super) fn splits_lines(&self) -> bool {
+        let pitch = match self.kernel.d_order {
+            Order::RowMajor => self.problem.n,
+            Order::ColumnMajor => self.problem.m,
+        };
+        !(pitch % 512 * self.kernel.d.bits() as usize).is_multiple_of(512)
     }
 
     fn overlaps_store(&self) -> bool {

@@ -1,7 +1,8 @@
 //! What the loads of a step cost TMA and L2.
 
 use super::Cta;
-use crate::gemm::planner::edges::{BOX_ACROSS_K, box_across_k, zero_rows};
+use crate::gemm::planner::edges::{box_across_k, padding, zero_rows};
+use crate::gemm::resources::BOX_ACROSS_K;
 use crate::gemm::{Major, Split};
 
 /// The rows of the bands in which the scheduler walks the tiles.
@@ -18,7 +19,9 @@ impl Cta<'_> {
         };
         let is_repacked = !format.is_aligned() || problem.operands()[operand] != read;
         let pitch = problem.pitches[operand].unwrap_or(length);
-        match pitch % 1024 * read.element.bits() as usize / 8 % 128 {
+        // A padded tile's boxes start wherever the tile does.
+        let start = kernel.tile[operand] * usize::from(padding(kernel, operand) > 0);
+        match (pitch | start) % 1024 * read.element.bits() as usize / 8 % 128 {
             _ if is_repacked || operand == 1 && problem.quantization.is_some() => 0.0,
             0 => 0.0,
             64 => self.rates.split_cache_lines / 2.0,
@@ -50,7 +53,10 @@ impl Cta<'_> {
             let (boxes, requests) = match [kernel.a, kernel.b][operand].major {
                 _ if operand == 1 && is_packed => (2.0, 1),
                 Major::K => ((self.depths[operand] / 128.0).ceil(), 1),
-                Major::MN => ((kernel.tile[operand] / width) as f64, BOX_ACROSS_K / width),
+                Major::MN => (
+                    (kernel.tile[operand].div_ceil(width)) as f64,
+                    BOX_ACROSS_K / width,
+                ),
             };
             let weight = 1.0
                 + rates.tma_misaligned * self.misalignment(operand)
@@ -90,6 +96,7 @@ impl Cta<'_> {
             + rates.drift_of_parts
                 * (waves.parts - 1.0)
                 * f64::from(self.kernel.split == Split::Cluster)
+            + rates.drift_of_split_writes * later * f64::from(self.splits_lines())
             + rates.drift_of_short_writes * later * (self.line_parts() - 1.0).powi(2)
     }
 
@@ -101,15 +108,15 @@ impl Cta<'_> {
             f64::from(in_step) / (1.0 + self.drift()),
         );
         let served = |operand: usize| {
+            let is_narrow = [self.kernel.a, self.kernel.b][operand].major == Major::MN
+                && box_across_k(self.kernel, operand) < BOX_ACROSS_K;
             let merged = match (self.sharers, self.kernel.split) {
-                _ if self.sharers[operand] > 1.0 => 0.0,
+                _ if self.sharers[operand] > 1.0 || is_narrow => 0.0,
                 _ if self.misalignment(operand) > 0.0 => rates.merged_misaligned,
                 ([1.0, 1.0], Split::Tiles) => rates.merged,
                 ([1.0, 1.0], Split::StreamK) => rates.merged_parts,
                 _ => rates.merged_in_clusters,
             };
-            let is_narrow = [self.kernel.a, self.kernel.b][operand].major == Major::MN
-                && box_across_k(self.kernel, operand) < BOX_ACROSS_K;
             let surcharge = self.misalignment(operand) + rates.narrow_boxes * f64::from(is_narrow);
             let loaded = ctas * requested[operand] * (1.0 + surcharge);
             let zeros = self.zero_rows(operand) * self.depths[operand] / self.waves.along[operand];

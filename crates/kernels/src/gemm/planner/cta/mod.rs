@@ -5,6 +5,7 @@ mod loads;
 
 use warpweave_layout::Element;
 
+use super::edges::padding;
 use super::waves::{Waves, tiles_of_a_group};
 use super::{Machine, Rates};
 use crate::gemm::resources::{
@@ -100,7 +101,8 @@ impl<'a> Cta<'a> {
 
     /// The bytes that a stage receives.
     pub(super) fn received(&self) -> [f64; 2] {
-        let mut rows = self.rows;
+        let mut rows =
+            [0, 1].map(|operand| self.rows[operand] + padding(self.kernel, operand) as f64);
         // Past a group's end, TMA loads the next group's rows.
         if self.kernel.grouping == Some(Grouping::M) && !self.kernel.gathered {
             rows[0] = self.kernel.tile[0] as f64;
