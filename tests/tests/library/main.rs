@@ -22,5 +22,6 @@ mod recipes;
 mod released;
 mod sample;
 mod split_k;
+mod stages;
 mod streams;
 mod tuning;

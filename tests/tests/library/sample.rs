@@ -11,7 +11,7 @@ use warpweave_kernels::gemm::{Activation, Catalogue, Description};
 
 pub(crate) static SAMPLE: LazyLock<Vec<Description>> = LazyLock::new(|| cover(&candidates()));
 
-const FIELDS: usize = 26;
+const FIELDS: usize = 27;
 
 /// The usual kernels, and for a part of them a relative with unusual values.
 fn candidates() -> Vec<Description> {
@@ -30,7 +30,7 @@ fn candidates() -> Vec<Description> {
 }
 
 fn relative(mut kernel: Description, rng: &mut SmallRng) -> Description {
-    let changes: [fn(&mut Description, &mut SmallRng); 11] = [
+    let changes: [fn(&mut Description, &mut SmallRng); 12] = [
         |kernel, rng| kernel.b.element = *[E4M3, E5M2, S8, U8].choose(rng).unwrap(),
         |kernel, _| kernel.accumulator = F16,
         |kernel, rng| {
@@ -44,6 +44,7 @@ fn relative(mut kernel: Description, rng: &mut SmallRng) -> Description {
         |kernel, _| kernel.dependent_launch = true,
         |kernel, _| kernel.clipped = true,
         |kernel, _| kernel.padded = true,
+        |kernel, _| kernel.lean = true,
         |kernel, rng| {
             [
                 kernel.fusion.scale_a,
@@ -99,6 +100,7 @@ fn values(kernel: &Description) -> [u64; FIELDS] {
         id(kernel.dependent_launch),
         id(kernel.clipped),
         id(kernel.padded),
+        id(kernel.lean),
         id(fusion.scale_a),
         id(fusion.scale_b),
         id(fusion.bias),

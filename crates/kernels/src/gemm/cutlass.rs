@@ -219,6 +219,7 @@ pub(super) fn name(kernel: &Description) -> Option<String> {
         || kernel.evict_b
         || kernel.clipped
         || kernel.padded
+        || kernel.lean
         || kernel.dependent_launch
         || kernel.fusion != Fusion::NONE
     {

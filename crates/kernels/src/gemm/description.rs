@@ -65,6 +65,9 @@ pub struct Description {
     /// Whether the stages of an MN-major operand along wgmma's N are rounded up to a multiple of 64
     /// rows. TMA then loads rows that are not multiplied, but in boxes of full width.
     pub padded: bool,
+    /// Whether [`Store::Tma`] makes do with the shared memory that the stages leave, and sends
+    /// smaller pieces. It is for a dense B on sm_90a.
+    pub lean: bool,
     /// What the epilogue does beside alpha and beta.
     pub fusion: Fusion,
     /// The mode that groups divide, if they do. Their ends are in device memory.
@@ -266,6 +269,7 @@ impl Description {
             evict_b: false,
             clipped: false,
             padded: false,
+            lean: false,
             fusion: Fusion::NONE,
             grouping: None,
             gathered: false,
@@ -337,6 +341,15 @@ impl Description {
             && self.quantization.is_none()
             && matches!(operand.major, Major::MN)
             && !rows.is_multiple_of(BOX_ACROSS_K)
+    }
+
+    /// Whether it may be [lean](Description::lean).
+    pub(super) const fn can_be_lean(&self) -> bool {
+        self.target.is(Target::Sm90a)
+            && !matches!(self.schedule, Schedule::Multistage { .. })
+            && matches!(self.store, Store::Tma)
+            && self.quantization.is_none()
+            && !self.a.element.is(Element::F64)
     }
 
     /// Whether partial sums leave the tensor cores, to be added in f32.

@@ -18,7 +18,7 @@ use crate::launch::Error;
 /// An option's word, whether a description has it, and how to turn it on.
 type Flag = (&'static str, fn(&Description) -> bool, fn(&mut Description));
 
-const FLAGS: [Flag; 24] = [
+const FLAGS: [Flag; 25] = [
     (
         "groupedm",
         |d| d.grouping == Some(Grouping::M),
@@ -50,6 +50,7 @@ const FLAGS: [Flag; 24] = [
     ("evictb", |d| d.evict_b, |d| d.evict_b = true),
     ("clipped", |d| d.clipped, |d| d.clipped = true),
     ("padded", |d| d.padded, |d| d.padded = true),
+    ("lean", |d| d.lean, |d| d.lean = true),
     ("pdl", |d| d.dependent_launch, |d| d.dependent_launch = true),
     ("scalea", |d| d.fusion.scale_a, |d| d.fusion.scale_a = true),
     ("scaleb", |d| d.fusion.scale_b, |d| d.fusion.scale_b = true),

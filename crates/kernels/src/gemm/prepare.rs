@@ -20,6 +20,24 @@ const TIMED_AT_EACH: usize = 6;
 /// Where others were timed and a kernel was not, it gets their mean correction times this.
 const UNTIMED: f64 = 1.02;
 
+/// How closely the values of M are sampled, and how many kernels each puts forward.
+#[derive(Clone, Copy)]
+struct Sampling {
+    density: usize,
+    kernels: usize,
+}
+
+/// Waves and tiles fit differently from one M to the next, so more samples find sturdier kernels.
+const ESTIMATED: Sampling = Sampling {
+    density: 24,
+    kernels: 3,
+};
+/// A timed sample costs much more.
+const TIMED: Sampling = Sampling {
+    density: 10,
+    kernels: 6,
+};
+
 /// Memory bounds a tile with no more rows, however many of them are zeros.
 const LOW_TILE: usize = 32;
 
@@ -62,7 +80,7 @@ impl Gemm {
         layer: &Problem,
         rows: RangeInclusive<usize>,
     ) -> Result<Vec<Description>, Error> {
-        let layer = Layer::new(self, layer, rows)?;
+        let layer = Layer::new(self, layer, rows, ESTIMATED)?;
         self.install(layer)
     }
 
@@ -78,7 +96,10 @@ impl Gemm {
         rows: RangeInclusive<usize>,
         mut measure: impl FnMut(&mut Gemm, &Plan) -> Result<f64, Error>,
     ) -> Result<Vec<Description>, Error> {
-        let (mut layer, machine) = (Layer::new(self, layer, rows)?, Machine::of(self.device()));
+        let (mut layer, machine) = (
+            Layer::new(self, layer, rows, TIMED)?,
+            Machine::of(self.device()),
+        );
         layer.narrow(TIMED_KERNELS, true);
         layer.build(self)?;
         for sample in &mut layer.samples {
@@ -191,7 +212,12 @@ impl Sample {
 
 impl Layer {
     /// The layer with the kernels that are likeliest at any of its samples.
-    fn new(gemm: &Gemm, layer: &Problem, rows: RangeInclusive<usize>) -> Result<Layer, Error> {
+    fn new(
+        gemm: &Gemm,
+        layer: &Problem,
+        rows: RangeInclusive<usize>,
+        sampling: Sampling,
+    ) -> Result<Layer, Error> {
         if rows.is_empty() {
             return Err(Error::argument(
                 "rows",
@@ -206,8 +232,10 @@ impl Layer {
         }
         let (machine, last) = (Machine::of(gemm.device()), *rows.end());
         let mut kernels = vec![for_any_m(gemm.choose(&with_rows(layer, last))?)];
-        let problems: Vec<_> = sampled(&rows).map(|m| with_rows(layer, m)).collect();
-        let likeliest = |problem| planner::ranked(problem, machine).take(6);
+        let problems: Vec<_> = sampled(&rows, sampling.density)
+            .map(|m| with_rows(layer, m))
+            .collect();
+        let likeliest = |problem| planner::ranked(problem, machine).take(sampling.kernels);
         let likeliest: Vec<_> = problems.par_iter().flat_map_iter(likeliest).collect();
         for kernel in likeliest.into_iter().map(for_any_m) {
             if !kernels.contains(&kernel) {
@@ -304,9 +332,9 @@ fn with_rows(layer: &Problem, m: usize) -> Problem {
     Problem { m, ..*layer }
 }
 
-/// Values of M that are about a tenth apart, and the last.
-fn sampled(rows: &RangeInclusive<usize>) -> impl Iterator<Item = usize> {
+/// Values of M that are about M / `density` apart, and the last.
+fn sampled(rows: &RangeInclusive<usize>, density: usize) -> impl Iterator<Item = usize> {
     let last = *rows.end();
-    let next = move |&m: &usize| (m < last).then(|| (m + 1 + m / 10).min(last));
+    let next = move |&m: &usize| (m < last).then(|| (m + 1 + m / density).min(last));
     std::iter::successors(Some(*rows.start().max(&1).min(&last)), next)
 }

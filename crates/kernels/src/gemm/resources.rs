@@ -25,6 +25,39 @@ pub(super) const fn staged_rows(description: &Description, operand: usize) -> us
     }
 }
 
+/// The bytes of a dense kernel's stage.
+pub(super) const fn stage_bytes(description: &Description) -> usize {
+    let a = staged_rows(description, 0).saturating_mul(description.a.element.bits() as usize);
+    let b = staged_rows(description, 1).saturating_mul(description.b.element.bits() as usize);
+    a.saturating_add(b).saturating_mul(description.tile[2]) / 8
+}
+
+/// The shared memory through which a warpgroup stores: usually, and in a lean kernel at most and at least.
+pub(super) const STAGING_BYTES: [usize; 3] = [16 << 10, 8 << 10, 4 << 10];
+
+/// The stages that fit if each warpgroup stores through `staging` bytes.
+pub(super) const fn stages_beside(description: &Description, staging: usize) -> usize {
+    const BARRIERS: usize = 1024;
+    let teams = 1 + matches!(description.schedule, Schedule::Pingpong) as usize;
+    let others = BARRIERS + teams * consumer_warpgroups(description) * staging;
+    let room = (description.target.shared_limit() as usize - others)
+        .saturating_sub(received_bytes(description));
+    match room.checked_div(stage_bytes(description)) {
+        Some(stages) => stages,
+        None => 0,
+    }
+}
+
+/// The one of [`STAGING_BYTES`] that a kernel has.
+pub(super) const fn staging_bytes(description: &Description) -> usize {
+    let [usual, most, least] = STAGING_BYTES;
+    match description.lean {
+        false => usual,
+        true if description.stages <= stages_beside(description, most) => most,
+        true => least,
+    }
+}
+
 /// What a warpgroup waits for before it adds a partial fp8 sum to its f32 sum.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lag {

@@ -338,6 +338,14 @@ impl Catalogue {
             |kernel, padded| kernel.padded = padded,
         );
         let kernels = Box::new(kernels.filter(|kernel| !kernel.padded || kernel.can_pad()));
+        let kernels = self.vary(
+            kernels,
+            &self.lean,
+            ([true], |_, word| word == "lean"),
+            |_| vec![false],
+            |kernel, lean| kernel.lean = lean,
+        );
+        let kernels = Box::new(kernels.filter(|kernel| !kernel.lean || kernel.can_be_lean()));
         let spelled = |word| self.exhaustive || self.words().any(|own| own == word);
         let mut fusions = vec![Fusion::NONE];
         let mut offer = |options: &[(&'static str, Set)]| {

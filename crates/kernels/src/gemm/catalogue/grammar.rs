@@ -187,7 +187,10 @@ impl Catalogue {
                 .optional(&["_swapped"][..usize::from(specialized || !is_plain)])
                 .any(&["", "_streamk", "_splitk"][..2 + usize::from(specialized)])
                 .any(fast("_fastaccum"))
-                .optional(&["_evictb", "_clipped", "_padded"][..1 + 2 * usize::from(specialized)])
+                .optional(
+                    &["_evictb", "_clipped", "_padded", "_lean"]
+                        [..1 + 3 * usize::from(specialized)],
+                )
                 .optional(&[
                     "_pdl",
                     "_scalea",

@@ -89,6 +89,8 @@ pub struct Catalogue {
     pub clipped: Vec<bool>,
     /// Whether stages are padded to whole boxes.
     pub padded: Vec<bool>,
+    /// Whether the store leaves more room for stages.
+    pub lean: Vec<bool>,
     /// The fusions.
     pub fusions: Vec<Fusion>,
     /// Whether empty fields take every value. That is billions of kernels, so narrow the others.
@@ -238,6 +240,7 @@ impl Catalogue {
             && lists(&self.evict_b, kernel.evict_b)
             && lists(&self.clipped, kernel.clipped)
             && lists(&self.padded, kernel.padded)
+            && lists(&self.lean, kernel.lean)
             && lists(&self.fusions, kernel.fusion)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Domain, GATE_WIDTH};
 use crate::element::Element;
-use crate::gemm::resources::{is_smooth, store_can_overlap, working_registers};
+use crate::gemm::resources::{is_smooth, staging_bytes, store_can_overlap, working_registers};
 use crate::gemm::{self, Activation, Description, Grouping, Order};
 use crate::{
     COLUMN_MAJOR, Dim, Dyn, F32, Fragment, Global, Plan, ROW_MAJOR, Registers, Store, Tile, Type,
@@ -56,6 +56,11 @@ impl Epilogue {
         let (fusion, [m, n, batches]) = (description.fusion, domain.extents);
         if fusion.gated && description.c.is_some() {
             p.refuse(format_message!("a gated kernel has no C"));
+        }
+        if description.lean && !description.can_be_lean() {
+            p.refuse(format_message!(
+                "only a wgmma kernel with a dense B and a TMA store can be lean\nhelp: leave out `lean`"
+            ));
         }
         let (width, stored) = match fusion.gated {
             true => (p.dims(["half_n"])[0], p.pairs(acc, GATE_WIDTH)),
@@ -114,10 +119,10 @@ impl Epilogue {
         }
         Epilogue {
             d,
-            store: if overlaps {
-                p.store(stored, d.in_whole_vectors()).overlapped()
-            } else if by_tma {
-                p.store(stored, d.in_whole_vectors())
+            store: if by_tma {
+                let store =
+                    p.store_within(stored, d.in_whole_vectors(), staging_bytes(description));
+                if overlaps { store.overlapped() } else { store }
             } else {
                 p.store_direct(stored, d)
             },

@@ -312,6 +312,12 @@ impl Estimate {
         estimate
     }
 
+    pub(super) fn faster(self, other: Estimate) -> Estimate {
+        std::cmp::min_by(self, other, |one, other| {
+            one.microseconds.total_cmp(&other.microseconds)
+        })
+    }
+
     pub(in crate::gemm) fn choice(&self) -> Choice {
         Choice {
             description: self.kernel,

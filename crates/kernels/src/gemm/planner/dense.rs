@@ -8,6 +8,7 @@ use warpweave_ptx::Target;
 
 use super::cta::accumulator_registers;
 use super::{FEWEST_STAGES, stage_bytes, with_likely_stages};
+use crate::gemm::resources::{STAGING_BYTES, stages_beside};
 use crate::gemm::{Description, Format, Grouping, Major, Operand, Problem, Schedule, Store};
 
 /// A promoted accumulator of more registers leaves too few for the partial one.
@@ -22,6 +23,9 @@ const REGISTERS_BESIDE_C: usize = 144;
 const NARROWEST_BOX: usize = 32;
 /// Loads bound a tile of a smaller M times N, so that padding costs it more than a better fit gains.
 const SMALLEST_PADDED_TILE: usize = 128 * 192;
+
+/// More stages than this are not worth a slower store.
+const ENOUGH_STAGES: usize = 6;
 
 /// With more tiles along M, or in all, the timings show next to no gain from placing CTAs side by side.
 const MOST_NEIGHBOURS: usize = 10;
@@ -102,10 +106,23 @@ pub(super) fn kernels(problem: &Problem, target: Target) -> Vec<Description> {
         })
     };
     let kernels = shapes.into_iter().flat_map(deeper).flatten();
-    let kernels = kernels.map(with_likely_stages);
+    let kernels = kernels.flat_map(|kernel| lean(kernel).chain([with_likely_stages(kernel)]));
     kernels
         .filter(|kernel| kernel.stages >= FEWEST_STAGES)
         .collect()
+}
+
+/// The lean relatives of `kernel` that gain a stage by it.
+fn lean(kernel: Description) -> impl Iterator<Item = Description> {
+    let stages = STAGING_BYTES.map(|bytes| stages_beside(&kernel, bytes));
+    let is_offered = kernel.can_be_lean() && kernel.grouping.is_none() && !kernel.gathered;
+    let gains =
+        move |&at: &usize| is_offered && stages[at - 1] < stages[at] && stages[at] <= ENOUGH_STAGES;
+    (1..stages.len()).filter(gains).map(move |at| Description {
+        lean: true,
+        stages: stages[at],
+        ..kernel
+    })
 }
 
 fn multistage(plain: Description) -> Vec<Description> {

@@ -23,11 +23,13 @@ use self::edges::clipped_if_it_gains;
 pub use self::machine::Machine;
 pub use self::rates::Rates;
 use super::description::MAX_STAGES;
-use super::resources::{received_bytes, shares, staged_rows};
+use super::resources::{received_bytes, shares, stage_bytes};
 use super::{Choice, Description, Grouping, Problem, Schedule, Split, Store};
 
 /// With fewer, a CTA that is alone on its SM waits for every load.
 const FEWEST_STAGES: usize = 3;
+/// No kernel is given fewer than this where more fit.
+const SHALLOWEST_RING: usize = 5;
 const LARGEST_CLUSTER: usize = 8;
 
 /// The microseconds that the cost model expects of `choice`, which must exist and compute `problem`.
@@ -112,7 +114,7 @@ fn weighed(problem: &Problem, machine: Machine) -> impl Iterator<Item = Choice> 
             }
             // With fewer stages than were likely, it may lose its place.
             if let Some(kernel) = with_stages_that_exist(likely.kernel) {
-                let real = Estimate::ranked(&problem, kernel, likely.splits, machine);
+                let real = with_best_stages(&problem, kernel, likely.splits, machine);
                 let at =
                     queue.partition_point(|(other, _)| other.microseconds >= real.microseconds);
                 queue.insert(at, (real, true));
@@ -127,11 +129,7 @@ pub(super) fn fastest_use(problem: &Problem, kernel: Description, machine: Machi
     let whole = estimate(1);
     let splits = whole.useful_splits();
     let others = splits.filter(|_| kernel.split == Split::StreamK);
-    others.map(estimate).fold(whole, |best, other| {
-        std::cmp::min_by(best, other, |one, other| {
-            one.microseconds.total_cmp(&other.microseconds)
-        })
-    })
+    others.map(estimate).fold(whole, Estimate::faster)
 }
 
 /// `kernel` with its K split over clusters that fit in one wave, with the most stages for each
@@ -139,6 +137,7 @@ pub(super) fn fastest_use(problem: &Problem, kernel: Description, machine: Machi
 fn split_in_clusters(problem: &Problem, kernel: Description, machine: Machine) -> Vec<Description> {
     let can_split = kernel.grouping.is_none()
         && kernel.dependent_launch
+        && !kernel.lean
         && matches!(
             (kernel.target, kernel.schedule, kernel.cluster),
             (Target::Sm90a, Schedule::Cooperative, [1, 1])
@@ -170,21 +169,35 @@ fn split_in_clusters(problem: &Problem, kernel: Description, machine: Machine) -
     kernels
 }
 
+/// `kernel`, with fewer stages if that is faster: a deep ring takes longer to set up and to prefetch.
+fn with_best_stages(
+    problem: &Problem,
+    kernel: Description,
+    splits: usize,
+    machine: Machine,
+) -> Estimate {
+    let is_measured = kernel.can_clip()
+        && kernel.quantization.is_none()
+        && kernel.grouping.is_none()
+        && kernel.split != Split::Cluster
+        && !kernel.lean;
+    let fewer = (SHALLOWEST_RING..kernel.stages).filter(|_| is_measured);
+    let estimate =
+        |stages| Estimate::ranked(problem, Description { stages, ..kernel }, splits, machine);
+    fewer
+        .map(estimate)
+        .fold(estimate(kernel.stages), Estimate::faster)
+}
+
 fn with_stages_that_exist(kernel: Description) -> Option<Description> {
     let is_multistage = matches!(kernel.schedule, Schedule::Multistage { .. });
-    if !is_multistage && cta::occupancy(&kernel)[1] == 1 {
+    if !is_multistage && !kernel.lean && cta::occupancy(&kernel)[1] == 1 {
         let kernel = kernel.with_most_stages().ok();
         return kernel.filter(|kernel| kernel.stages >= FEWEST_STAGES);
     }
     let fewer = (2..=kernel.stages).rev();
     let mut fewer = fewer.map(|stages| Description { stages, ..kernel });
     fewer.find(|kernel| kernel.check().is_ok())
-}
-
-fn stage_bytes(kernel: &Description) -> usize {
-    let [m, n] = [0, 1].map(|operand| staged_rows(kernel, operand));
-    let bits = m * kernel.a.element.bits() as usize + n * kernel.b.element.bits() as usize;
-    kernel.tile[2] * bits / 8
 }
 
 /// `kernel` with about as many stages as fit and help.

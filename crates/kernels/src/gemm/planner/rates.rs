@@ -238,6 +238,8 @@ rates! {
     tma_store_bytes = 240.0,
     /// The cycles of each piece that it stages.
     tma_store_piece = 5.0,
+    /// Those of each further buffer that a lean store sends.
+    lean_round = 80.0,
     /// The bytes a cycle that one warpgroup stores from registers.
     direct_store = 16.0,
     /// The surcharge on that if D is unaligned and the operands are not swapped.

@@ -1,16 +1,21 @@
 //! What a tile's epilogue costs.
 
 use super::{Cta, accumulator_registers};
-use crate::gemm::resources::{ends_directly, store_can_overlap};
+use crate::gemm::resources::{ends_directly, staging_bytes, store_can_overlap};
 use crate::gemm::{Order, Schedule, Store};
 
 impl Cta<'_> {
+    /// The most bytes in each of a piece's 64 lines. Two pieces share a warpgroup's staging.
+    fn widest_piece(&self) -> usize {
+        staging_bytes(self.kernel) / 2 / 64
+    }
+
     /// In how many parts a cache line of D is written. Pieces are as wide as the tile's rows divide.
     pub(super) fn line_parts(&self) -> f64 {
         let bytes = self.kernel.tile[1] / self.shares as usize * self.kernel.d.bits() as usize / 8;
         match self.kernel.swapped {
             true => 1.0,
-            false => f64::from(128 >> (bytes | 128).trailing_zeros()),
+            false => f64::from(128 >> (bytes | self.widest_piece()).trailing_zeros()),
         }
     }
 
@@ -39,7 +44,13 @@ impl Cta<'_> {
                 let widest = if kernel.d.bits() > 16 { 32 } else { 64 };
                 let width = 1 << (columns as usize | widest).trailing_zeros();
                 let pieces = rows / 64.0 * columns / f64::from(width) / self.warpgroups;
-                rates.tma_store + bytes / rates.tma_store_bytes + pieces * rates.tma_store_piece
+                let rounds =
+                    rows * columns * kernel.d.bits() as f64 / 8.0 / self.warpgroups / 8192.0;
+                let more_rounds = rounds * (128 / self.widest_piece() - 1) as f64;
+                rates.tma_store
+                    + bytes / rates.tma_store_bytes
+                    + pieces * rates.tma_store_piece
+                    + more_rounds * rates.lean_round
             }
             Store::Direct => {
                 let is_slow = !self.problem.d.is_aligned() && !kernel.swapped;
