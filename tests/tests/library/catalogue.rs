@@ -131,7 +131,13 @@ fn a_pattern_that_matches_nothing_ends_an_exhaustive_list() {
 
 #[test]
 fn narrowing_by_a_pattern_loses_no_kernel() {
-    for kernel in crate::sample::SAMPLE.iter().step_by(30) {
+    let unusual = [
+        "sm90a_f16_f16_f16_void_f16_tnt_128x128x64_1x1_2_cooperative_tma",
+        "sm90a_bf16_bf16_f32_void_bf16_ntt_200x256x64_2x4_3_cooperative_tma_swapped_padded",
+        "sm90a_bf16_bf16_f32_void_bf16_tnt_192x192x64_1x1_4_cooperative_tma_lean",
+    ]
+    .map(|name| name.parse::<Description>().unwrap());
+    for kernel in crate::sample::SAMPLE.iter().step_by(30).chain(&unusual) {
         let pattern = kernel.to_string().replacen("sm", "*", 1);
         let found = exhaustively(&pattern).iter().any(|own| own == *kernel);
         assert!(found, "{pattern}");

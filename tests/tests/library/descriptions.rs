@@ -177,15 +177,20 @@ fn tiles(kernel: &Description, built: &Built, ops: &[&Op]) -> Result<(), String>
             .find(|allocation| allocation.name == name)
             .map(|found| found.bytes as usize)
     };
+    let mut rows = [m, n];
+    if kernel.padded {
+        let along_wgmmas_n = &mut rows[usize::from(!kernel.swapped)];
+        *along_wgmmas_n = along_wgmmas_n.next_multiple_of(64);
+    }
     same!(
         "the stages of A",
         allocated("a tile"),
-        Some(kernel.stages * m * k * width(kernel.a.element))
+        Some(kernel.stages * rows[0] * k * width(kernel.a.element))
     );
     same!(
         "the stages of B",
         allocated("b tile"),
-        Some(kernel.stages * n * k * width(kernel.b.element))
+        Some(kernel.stages * rows[1] * k * width(kernel.b.element))
     );
 
     let sums = ops.iter().flat_map(|op| match op {

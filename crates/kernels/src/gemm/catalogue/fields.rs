@@ -267,11 +267,14 @@ impl Catalogue {
             if known.len() == MOST_REMEMBERED {
                 known.clear();
             }
-            let key = Description {
+            let plain = Description {
                 d: BF16,
-                ..stand_in(plainest(kernel))
+                ..plainest(kernel)
             };
-            *known.entry(key).or_insert_with(|| exists(key))
+            // The stand-in itself may not exist: bf16 has no f16 accumulator.
+            *known
+                .entry(stand_in(plain))
+                .or_insert_with(|| exists(plain))
         }))
     }
 
