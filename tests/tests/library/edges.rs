@@ -105,7 +105,7 @@ fn overhanging_tiles_are_right_on_the_gpu() {
     overhanging_tiles(&mut on_gpu());
 }
 
-fn named(end: &str) -> Description {
+pub(crate) fn named(end: &str) -> Description {
     format!("sm90a_bf16_bf16_f32_void_bf16_{end}")
         .parse()
         .unwrap()
@@ -128,29 +128,31 @@ fn only_an_edge_map_needs_a_newer_export() {
     }
 }
 
-#[test]
-fn what_cannot_be_clipped_is_refused() {
-    for end in [
-        "tnt_64x64x32_1x1_3_multistage2x2_direct_clipped",
-        "tnt_64x64x64_1x1_3_cooperative_tma_gathered_clipped",
-    ] {
+pub(crate) fn assert_last_word_is_refused(ends: &[&str]) {
+    for end in ends {
+        let (_, word) = end.rsplit_once('_').unwrap();
         let error = named(end).check().unwrap_err().to_string();
-        assert!(error.contains("leave out `clipped`"), "{error}");
+        assert!(error.contains(&format!("leave out `{word}`")), "{error}");
     }
 }
 
 #[test]
+fn what_cannot_be_clipped_is_refused() {
+    assert_last_word_is_refused(&[
+        "tnt_64x64x32_1x1_3_multistage2x2_direct_clipped",
+        "tnt_64x64x64_1x1_3_cooperative_tma_gathered_clipped",
+    ]);
+}
+
+#[test]
 fn what_cannot_be_padded_is_refused() {
-    for end in [
+    assert_last_word_is_refused(&[
         "ntt_64x96x32_1x1_3_multistage2x2_direct_padded",
         "tnt_64x80x64_1x1_3_cooperative_tma_padded",
         "ttt_80x64x64_1x1_3_cooperative_tma_swapped_padded",
         "ntt_64x128x64_1x1_3_cooperative_tma_padded",
         "ntt_64x80x64_1x1_3_cooperative_tma_groupedk_padded",
-    ] {
-        let error = named(end).check().unwrap_err().to_string();
-        assert!(error.contains("leave out `padded`"), "{error}");
-    }
+    ]);
 }
 
 #[test]

@@ -2,14 +2,11 @@
 
 use warpweave_kernels::Target::Sm90a;
 use warpweave_kernels::element::Element::{BF16, E4M3, F32};
-use warpweave_kernels::gemm::{Description, Gemm, Matrix, Problem};
+use warpweave_kernels::gemm::{Gemm, Matrix, Problem};
 use warpweave_kernels::launch::{Device, Simulator};
 use warpweave_tests::gemm::{Case, on_gpu, simulated};
 
-fn named(end: &str) -> Description {
-    let name = format!("sm90a_bf16_bf16_f32_void_bf16_tnt_{end}");
-    name.parse().unwrap()
-}
+use crate::edges::{assert_last_word_is_refused, named};
 
 fn lean_kernels(gemm: &mut Gemm) {
     let [wide, narrow, fp8] = [(BF16, F32), (BF16, BF16), (E4M3, BF16)]
@@ -44,9 +41,9 @@ fn lean_kernels_are_right_on_the_gpu() {
 #[test]
 fn a_lean_store_makes_room_for_a_stage() {
     for (shape, usual) in [
-        ("192x192x64_1x1_2_cooperative_tma", 3),
-        ("176x256x64_1x1_2_cooperative_tma_swapped", 3),
-        ("128x192x64_1x1_2_pingpong_tma", 4),
+        ("tnt_192x192x64_1x1_2_cooperative_tma", 3),
+        ("tnt_176x256x64_1x1_2_cooperative_tma_swapped", 3),
+        ("tnt_128x192x64_1x1_2_pingpong_tma", 4),
     ] {
         let most = |end: &str| named(end).with_most_stages().unwrap().stages;
         assert_eq!(most(shape), usual, "{shape}");
@@ -56,13 +53,10 @@ fn a_lean_store_makes_room_for_a_stage() {
 
 #[test]
 fn what_cannot_be_lean_is_refused() {
-    for end in [
-        "64x64x32_1x1_3_multistage2x2_direct_lean",
-        "64x64x64_1x1_3_cooperative_direct_lean",
-    ] {
-        let error = named(end).check().unwrap_err().to_string();
-        assert!(error.contains("leave out `lean`"), "{error}");
-    }
+    assert_last_word_is_refused(&[
+        "tnt_64x64x32_1x1_3_multistage2x2_direct_lean",
+        "tnt_64x64x64_1x1_3_cooperative_direct_lean",
+    ]);
 }
 
 #[test]
