@@ -100,7 +100,7 @@ fn threads_and_processes_that_save_at_once_lose_no_entry() {
 }
 
 #[test]
-fn a_file_is_of_version_2_only_once_it_has_another_operator() {
+fn a_file_is_of_version_2_once_it_has_another_operator() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("tuning.json");
     let is_version = |version| {
@@ -124,6 +124,33 @@ fn a_file_is_of_version_2_only_once_it_has_another_operator() {
         TuningTable::from(gemm).get("softmax", &device(), "8x4096"),
         Some(&entry)
     );
+}
+
+#[test]
+fn a_file_is_of_version_2_once_a_name_has_a_word_that_version_1_lacks() {
+    let first = [
+        "sm80_f64_f64_f64_f64_f64_nnn_64x64x16_1x1_3_multistage2x2_direct",
+        "sm90a_e4m3_e5m2_f32_void_f16_tnt_128x128x128_2x1_4_pingpong_tma_streamk_fastaccum_pdl",
+        "sm90a_bf16_u4_f32_void_bf16_tnt_16x128x128_1x1_4_cooperative_tma_g128_zeros_swapped_gelu",
+    ];
+    let dense = "sm90a_bf16_bf16_f32_void_bf16_ntt_128x128x64_2x1_4_cooperative_tma";
+    let options = "splitk evictb clipped padded lean biasbf16 gated gathered groupedm".split(' ');
+    let later = options.map(|word| format!("{dense}_{word}")).chain([
+        dense.replace("sm90a", "sm100f"),
+        dense.replace("bf16_f32", "e2m1_f32"),
+    ]);
+    let first = first.map(|name| (name.to_owned(), 1));
+    for (name, version) in later.map(|name| (name, 2)).chain(first) {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mut tuning) = (folder.path().join("tuning.json"), Tuning::default());
+        tuning.insert(&device(), &PROBLEM, &name.parse().unwrap(), 1e-6);
+        tuning.save(&path).unwrap();
+        // The entries that are there already count too.
+        let other = tuned(&Problem::new([1, 2, 8], BF16, BF16));
+        other.save(&path).unwrap();
+        let text = fs::read_to_string(&path).unwrap();
+        assert!(text.contains(&format!("\"version\": {version},")), "{name}");
+    }
 }
 
 #[test]

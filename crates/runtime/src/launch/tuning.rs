@@ -17,6 +17,11 @@ const FILE: versioned::Format = versioned::Format {
 
 /// The only operator of version 1, whose entries have a key of their own.
 const GEMM: &str = "gemm";
+/// The words that version 1 has in a kernel's name, apart from orders and from sizes such as `2x1` and `g128`.
+const FIRST_WORDS: &str = "sm80 sm86 sm89 sm90 sm90a \
+    void u1 s4 u4 s8 u8 s32 e4m3 e5m2 f16 bf16 tf32 f32 f64 \
+    cooperative pingpong tma direct packed percolumn zeros \
+    blockscales swapped streamk fastaccum pdl scalea scaleb bias relu gelu silu";
 
 /// By device, then by problem.
 type Entries = BTreeMap<String, BTreeMap<String, Tuned>>;
@@ -53,6 +58,18 @@ impl Tuned {
             splits,
             microseconds: microseconds.unwrap_or(0.0),
         }
+    }
+
+    /// Whether a reader of version 1 can parse this GEMM kernel's name.
+    fn has_only_first_words(&self) -> bool {
+        self.kernel.split('_').all(|word| {
+            let size = word
+                .trim_start_matches("multistage")
+                .trim_start_matches('g');
+            FIRST_WORDS.split(' ').any(|first| first == word)
+                || word.chars().all(|letter| matches!(letter, 't' | 'n'))
+                || size.split('x').all(|number| number.parse::<u16>().is_ok())
+        })
     }
 }
 
@@ -144,7 +161,9 @@ impl TuningTable {
                     entries,
                 );
             }
-            let version = if merged.operators.is_empty() { 1 } else { 2 };
+            let is_first = merged.operators.is_empty()
+                && merged.entries(GEMM).all(Tuned::has_only_first_words);
+            let version = if is_first { 1 } else { 2 };
             Ok(versioned::Format { version, ..FILE }.write(&merged))
         };
         file::update(path, merge)
