@@ -268,6 +268,13 @@ def test_a_prepared_layer_has_a_few_kernels_and_right_results(device: str) -> No
         assert_near(result, (x[:rows].double() @ weight.double().T).relu())
 
 
+def test_a_prepared_layer_has_no_bias_that_changes_with_the_rows() -> None:
+    x, weight = normal("cpu", 6, 72), normal("cpu", 40, 72)
+    for shape in ((6, 40), (6, 1)):
+        with pytest.raises(ValueError, match="one vector: pass a matrix as `c`"):
+            ww.prepare(x, weight, normal("cpu", *shape))
+
+
 def test_a_function_times_the_kernels_on_trial(device: str) -> None:
     x, weight = normal(device, 3, 88), normal(device, 24, 88)
     asked: list[int] = []

@@ -353,6 +353,12 @@ pub(crate) fn gemm<'py>(
                 "`bias` has the shape {}, but with SwiGLU it is one vector",
                 Shape(&given.modes)
             )));
+        } else if prepares {
+            // One row of it would be a vector, which needs other kernels.
+            return Err(value_error(format!(
+                "`bias` has the shape {}, but a prepared layer's is one vector: pass a matrix as `c`",
+                Shape(&given.modes)
+            )));
         } else {
             // The library's bias is a vector. Any other is added as C.
             let sum = match c.filter(|_| beta != 0.0) {
