@@ -158,8 +158,10 @@ rates! {
     /// The bytes a cycle that wgmma reads from shared memory.
     shared_memory = 160.0,
     /// This over the stages squared is the share of shared memory's time that stalls a step.
-    few_stages = 1.4,
-    /// The same for memory's time, in a dense kernel that is the only reader of its tiles of B.
+    few_stages = 1.8,
+    /// At the power limit, a higher clock makes up for such stalls: they are divided by one more than this.
+    recovered_stalls = 1.3,
+    /// Like `few_stages`, for memory's time in a dense kernel that is the only reader of its tiles of B.
     few_stages_for_memory = 0.8,
     /// The fewest cycles of a step.
     shortest_step = 150.0,

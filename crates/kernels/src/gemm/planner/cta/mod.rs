@@ -276,12 +276,16 @@ impl<'a> Cta<'a> {
         ];
         let mut busy = overlapped(&units.map(|unit| unit.0), 8);
         let length = self.waves.items() * self.waves.steps * busy;
+        let sustained = length / (length + LONG_KERNEL);
         let drawn = rates.power * sharing * (tensor + shared)
             + rates.power_of_l2 * serving
-            + rates.sustained_power * (serving + filling) * length / (length + LONG_KERNEL);
+            + rates.sustained_power * (serving + filling) * sustained;
         busy += load.min(1.0) * drawn * tensor / busy;
         let cycles = if self.uses_tma {
-            busy + rates.few_stages * sharing * shared / stages.powi(2) + self.synchronizing()
+            let stalled = rates.few_stages * sharing * shared
+                / stages.powi(2)
+                / (1.0 + rates.recovered_stalls * sustained);
+            busy + stalled + self.synchronizing()
         } else {
             (busy + sharing * (a + b) / rates.cp_async) * (1.0 + rates.lone_warp / crowd)
         };
